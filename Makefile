@@ -1,11 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
+TRAINERS := .venv-trainers
+TRAINER_TESTS := MLTRAIN_TESTS_REQUIRE_SERVERS=1 $(BIN)/pytest --dist worksteal tests/trainers
 
 # Without cached bytecode, each start of Airflow takes several times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint servers chaos bench docs installs
+.PHONY: demo test lint servers chaos trainers trainers-short bench docs installs
 
 demo: .venv/has-base
 	@$(BIN)/mltrain demo
@@ -26,6 +28,14 @@ bench: .venv/has-dev servers
 chaos: .venv/has-dev servers
 	MLTRAIN_TESTS_REQUIRE_SERVERS=1 $(BIN)/pytest -m "not live" --verbose tests/chaos
 	MLTRAIN_TESTS_REQUIRE_SERVERS=1 MLTRAIN_SCHEDULES=1000 $(BIN)/pytest tests/properties
+
+# More workers than cores, since a trainer sleeps for most of the time until its kill.
+trainers: .venv/has-dev $(TRAINERS)/has-libraries servers
+	$(TRAINER_TESTS) --numprocesses 5
+
+trainers-short: .venv/has-dev $(TRAINERS)/has-libraries
+	MLTRAIN_KILLS=1 $(TRAINER_TESTS) --numprocesses 2 \
+		-k "hugging_face-local or lightning-local or test_journal"
 
 docs: .venv/has-dev
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
@@ -50,3 +60,12 @@ $(BIN)/uv:
 .venv/has-dev: pyproject.toml constraints.txt | $(BIN)/uv
 	$(UV) --editable '.[all]' --group dev
 	@touch $@ .venv/has-base
+
+# PyTorch comes through pip, whose own settings may offer a CPU build. uv does not read them.
+$(TRAINERS)/has-libraries: pyproject.toml constraints-trainers.txt | $(BIN)/uv
+	$(BIN)/python -m venv $(TRAINERS)
+	$(TRAINERS)/bin/pip install --quiet --disable-pip-version-check --no-compile --no-deps \
+		--constraint constraints-trainers.txt torch
+	$(BIN)/uv pip install --quiet --python $(TRAINERS)/bin/python \
+		--constraint constraints-trainers.txt --group trainers
+	@touch $@

@@ -6,8 +6,11 @@ nav:
   - Quick start: index.md
   - Guides:
       - Bring your own script: your-script.md
+      - Recipes: recipes.md
+      - Checkpoints and output: checkpoints.md
       - Add training to a DAG: your-dag.md
       - Staging data: data.md
+      - Schedules and backfills: schedules.md
       - The Training page: ui.md
       - Docker Compose: compose.md
   - Backends:

@@ -7,7 +7,7 @@ lists only if `[core] lazy_discover_providers` is off.
 from importlib.metadata import version
 from typing import Any
 
-from airflow_mltrain.settings import SECTION, SETTINGS
+from airflow_mltrain.config.settings import SECTION, SETTINGS
 
 
 def get_provider_info() -> dict[str, Any]:

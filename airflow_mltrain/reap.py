@@ -5,13 +5,13 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Literal, NamedTuple
 
-from airflow_mltrain import clock, handles
 from airflow_mltrain.backends.base import PoolStatus
-from airflow_mltrain.connections import LOCAL
-from airflow_mltrain.errors import Refused, TrainingFailed, Unavailable
-from airflow_mltrain.handles import Json
-from airflow_mltrain.lifecycle.service import AZURE, DEFAULT_TIMEOUT, Service, StillPending, ask
-from airflow_mltrain.status import JobRef, JobStatus
+from airflow_mltrain.lifecycle.service import DEFAULT_TIMEOUT, Service, StillPending, ask
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.errors import Refused, TrainingFailed, Unavailable
+from airflow_mltrain.model.formats import Json, answer
+from airflow_mltrain.model.results import Deletion
+from airflow_mltrain.model.status import JobRef, JobStatus, Pending
 
 __all__ = ["Leftover", "Reaping", "reap"]
 
@@ -44,7 +44,7 @@ class Reaping:
     """What this connection cannot see."""
 
     def to_json(self) -> Json:
-        return handles.seal("reaping", asdict(self))
+        return answer("reaping", asdict(self))
 
 
 class _Found(NamedTuple):
@@ -61,14 +61,18 @@ def reap(
     It reads only the connection from Airflow, so it runs in a task too. One failure does not stop
     the rest: see `errors` in what it returns.
 
-    :param conn_id: An Azure, Kubernetes or Google Cloud connection, or `"local"`.
+    :param conn_id: A connection of any installed backend, or `"local"`.
     :param delete: Whether to remove what it finds.
     :param timeout: The seconds to wait for each removal.
     :param where: `namespace` on Kubernetes. `project`, `region` and `impersonation_chain` on
         Vertex AI.
     """
     service, reaping = Service.behind(conn_id, **where), Reaping()
-    unseen = _out_of_sight(service)
+    unseen = {
+        kind: why
+        for each in service.filesystems
+        for kind, why in each.out_of_sight(conn_id).items()
+    }
     for kind, search in _SEARCHES.items():
         if kind in unseen:
             reaping.skipped.append(f"No {kind} were looked for: {unseen[kind]}")
@@ -93,20 +97,6 @@ def _removed(found: _Found, timeout: float) -> Leftover:
     return replace(found.leftover, outcome="done")
 
 
-def _out_of_sight(service: Service) -> dict[str, str]:
-    """An Azure connection may open a Batch account, a subscription, or both."""
-    if service.backend != AZURE:
-        return {}
-    from airflow_mltrain.azure.signin import SharedKey, sign_in
-
-    signed_in = sign_in(service.conn_id)
-    if isinstance(signed_in.identity, SharedKey) or not signed_in.subscription_id:
-        return {"file systems": "that needs a connection with an identity and a subscriptionId."}
-    if not signed_in.account_url:
-        return dict.fromkeys(("jobs", "pools"), "that needs a connection with an account_url.")
-    return {}
-
-
 def _jobs(service: Service) -> Iterator[_Found]:
     for status in filter(_is_overdue, service.list_jobs()):
         why = f"It is {status.state}, and was to end by {clock.show(status.job.expires or 0)}."
@@ -120,6 +110,11 @@ def _is_overdue(status: JobStatus) -> bool:
 
 
 def _cancel(service: Service, job: JobRef, timeout: float) -> str | None:
+    if problem := job.identity.unreadable:
+        return (
+            f"Its labels cannot be read, so its limit is not certain. {problem} "
+            "Stop it with `mltrain jobs cancel`."
+        )
     status = ask(lambda: service.jobs.status(job))
     if status and status.state.is_live and not _is_overdue(status):
         return "Its time limit has been extended."
@@ -128,7 +123,9 @@ def _cancel(service: Service, job: JobRef, timeout: float) -> str | None:
 
 
 def _pools(service: Service) -> Iterator[_Found]:
-    for pool in filter(_is_abandoned, service.list_pools() if service.has_pools else ()):
+    for pool in filter(
+        _is_abandoned, service.list_pools() if service.description.has_pools else ()
+    ):
         if not pool.details["is_named"]:
             leftover = Leftover("pool", pool.name, "delete", "The lease of its run has ended.")
             yield _Found(leftover, partial(_delete_pool, service, pool.name))
@@ -165,21 +162,19 @@ def _empty_pool(service: Service, name: str, timeout: float) -> str | None:
 
 
 def _filesystems(service: Service) -> Iterator[_Found]:
-    if service.backend not in (LOCAL, AZURE):
-        return
-    from airflow_mltrain.azure.lustre import inventory
+    for admin in service.filesystems:
+        for each in ask(partial(admin.list_filesystems, service.conn_id)):
+            if each.is_expired:
+                why = f"It expired at {clock.show(each.expires or 0)}."
+                leftover = Leftover("filesystem", each.name, "delete", why)
+                if each.export:
+                    leftover = replace(leftover, action="export and delete")
+                yield _Found(leftover, partial(_delete, admin.reaping(service.conn_id, each)))
 
-    def remove(filesystem: inventory.FilesystemStatus, timeout: float) -> str | None:
-        outcome = ask(inventory.reaping(service.conn_id, filesystem), timeout)
-        return None if outcome.deleted else outcome.detail
 
-    for each in ask(lambda: inventory.list_filesystems(service.conn_id)):
-        if each.is_expired:
-            why = f"It expired at {clock.show(each.expires or 0)}."
-            leftover = Leftover("filesystem", each.name, "delete", why)
-            if each.export:
-                leftover = replace(leftover, action="export and delete")
-            yield _Found(leftover, partial(remove, each))
+def _delete(step: Callable[[], Pending | Deletion], timeout: float) -> str | None:
+    deletion = ask(step, timeout)
+    return None if deletion.deleted else deletion.detail
 
 
 # In this order, because a job holds its pool, and a pool may have a file system mounted.

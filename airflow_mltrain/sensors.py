@@ -1,24 +1,42 @@
 """`WaitForTask`."""
 
-from __future__ import annotations
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
-from datetime import UTC, datetime
-from typing import Any, ClassVar
+from airflow.sdk import BaseSensorOperator, Context
 
-from airflow.sdk import BaseSensorOperator, Context, XComArg
-
-from airflow_mltrain import clock, lifecycle
-from airflow_mltrain.errors import TrainingFailed
-from airflow_mltrain.handles import Json
-from airflow_mltrain.operators import arguments
-from airflow_mltrain.operators.base import Parser, is_last_try
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.errors import TrainingFailed
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.operators import arguments, types
+from airflow_mltrain.operators.base import is_last_try
 from airflow_mltrain.operators.failing import exceptions, fails_fast
 from airflow_mltrain.operators.links import LINKS, publish_links
 from airflow_mltrain.operators.results import publish_result
+from airflow_mltrain.operators.types import Parse
 from airflow_mltrain.operators.waiting import DEFAULT_POLL_INTERVAL, WaitingOperator
+
+if TYPE_CHECKING:
+    from airflow_mltrain.lifecycle.handle import JobHandle
+    from airflow_mltrain.lifecycle.waiting import Poller
 
 _STATE_KEY = "mltrain_wait"
 _RESCHEDULE_INTERVAL = 60.0
+
+
+class _SensorArguments(types.WaitingArguments, total=False):
+    timeout: timedelta | float
+    soft_fail: bool
+    silent_fail: bool
+    never_fail: bool
+    exponential_backoff: bool
+    max_wait: timedelta | float | None
+
+
+def _job(name: str, value: object) -> "JobHandle":
+    from airflow_mltrain.lifecycle.handle import JobHandle
+
+    return JobHandle.from_json(name, value)
 
 
 class WaitForTask(WaitingOperator, BaseSensorOperator):
@@ -34,44 +52,43 @@ class WaitForTask(WaitingOperator, BaseSensorOperator):
         same. 10 s by default, and 60 s with `mode="reschedule"`.
     """
 
-    ARGUMENTS: ClassVar[dict[str, Parser]] = {
-        "job": lambda name, value: lifecycle.handle.JobHandle.from_json(name, value),
-        **WaitingOperator.ARGUMENTS,
-    }
-    REQUIRED = ("job",)
     OWNS_THE_WORK = False
     operator_extra_links = LINKS
 
     def __init__(
         self,
         *,
-        job: Json | XComArg,
+        job: Annotated[types.Dict, Parse(_job)],
         mode: str = "poke",
-        poke_interval: Any = None,
-        **kwargs: Any,
+        poke_interval: timedelta | float | None = None,
+        **kwargs: Unpack[_SensorArguments],
     ) -> None:
         if poke_interval is None:
             poke_interval = _RESCHEDULE_INTERVAL if mode == "reschedule" else DEFAULT_POLL_INTERVAL
-        super().__init__(mode=mode, poke_interval=poke_interval, **kwargs)
+        for_both_bases: dict[str, Any] = {"mode": mode, "poke_interval": poke_interval, **kwargs}
+        super().__init__(**for_both_bases)
         self.keep(locals())
 
     @fails_fast
     def execute(self, context: Context) -> Any:
+        from airflow_mltrain.lifecycle.watch import JobWatch
+
         publish_links(self._handle(), context)
-        # With nowhere to keep its place between pokes, a streamed log would start again each time.
+        # With nowhere to keep its cursor between pokes, a streamed log would start again each time.
         streams_log = not self.reschedule or "task_state_store" in context
-        return self.wait_for(lifecycle.watch.JobWatch(self._handle(), streams_log), context)
+        return self.wait_for(JobWatch(self._handle(), streams_log), context)
 
     def after_wait(self, value: Json, context: Context) -> Json:
         if "result" in value:
             return publish_result(value["result"], context)
-        reason, message, _ = value["failure"]
-        handle = self._handle()
+        (reason, message, _), handle = value["failure"], self._handle()
         index = f", map index {handle.map_index}" if handle.map_index >= 0 else ""
-        message += f"\nThis task only waits. To train again, clear {handle.task_id!r}{index}."
+        again = f"This task only waits. To train again, clear {handle.task_id!r}{index}."
+        fix = "\n".join(filter(None, [value.get("fix"), again]))
+        failure = TrainingFailed(reason, message, retryable=False, fix=fix)
         if self.soft_fail or self.never_fail:
-            raise exceptions.AirflowSkipException(f"{reason}: {message}")
-        raise TrainingFailed(reason, message, retryable=False)
+            raise exceptions.AirflowSkipException(str(failure))
+        raise failure
 
     def longest_interval(self) -> float:
         return super().longest_interval() if self.poll_interval else max(self.poke_interval, 0.1)
@@ -92,20 +109,25 @@ class WaitForTask(WaitingOperator, BaseSensorOperator):
         return exceptions.AirflowSensorTimeout(message)
 
     def abandon(self, context: Context) -> None:
-        lifecycle.waiting.stop_quietly(lifecycle.watch.JobWatch(self._handle()).abandon)
+        from airflow_mltrain.lifecycle.waiting import stop_quietly
+        from airflow_mltrain.lifecycle.watch import JobWatch
 
-    def see_through(self, poller: lifecycle.waiting.Poller, context: Context) -> Any:
+        stop_quietly(JobWatch(self._handle()).abandon)
+
+    def poll_until_done(self, poller: "Poller", context: Context) -> Any:
         store = context.get("task_state_store") if self.reschedule else None
         saved: Any = store and store.get(_STATE_KEY)
-        # The store outlives a retry and a clear, and the saved place must not.
+        # The store outlives a retry and a clear, and the saved cursor must not.
         if saved and saved["try"] == context["ti"].try_number:
-            poller = lifecycle.waiting.Poller.from_json(saved["poller"])
-        return super().see_through(poller, context)
+            poller = poller.from_json(saved["poller"])
+        return super().poll_until_done(poller, context)
 
-    def pause(self, poller: lifecycle.waiting.Poller, seconds: float, context: Context) -> None:
+    def pause(self, poller: "Poller", seconds: float, context: Context) -> None:
+        from airflow_mltrain.lifecycle.watch import JobWatch
+
         if not self.reschedule or arguments.flag("deferrable", self.deferrable):
             return super().pause(poller, seconds, context)
-        if isinstance(poller.wait, lifecycle.watch.JobWatch) and poller.wait.has_ended:
+        if isinstance(poller.wait, JobWatch) and poller.wait.has_ended:
             return clock.sleep(seconds)
         if store := context.get("task_state_store"):
             store.set(_STATE_KEY, {"try": context["ti"].try_number, "poller": poller.to_json()})
@@ -115,6 +137,6 @@ class WaitForTask(WaitingOperator, BaseSensorOperator):
     def native_requests(self, context: Context) -> Json:
         return {"wait_for": self._handle().job.identity.name}
 
-    def _handle(self) -> lifecycle.handle.JobHandle:
-        handle: lifecycle.handle.JobHandle = self.arguments()["job"]
+    def _handle(self) -> "JobHandle":
+        handle: JobHandle = self.arguments()["job"]
         return handle

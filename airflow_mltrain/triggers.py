@@ -12,14 +12,15 @@ from weakref import WeakKeyDictionary
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 from asgiref.sync import sync_to_async
 
-from airflow_mltrain.errors import Refused, TrainingFailed
-from airflow_mltrain.handles import Json
-from airflow_mltrain.lifecycle.waiting import Done, Poller, TimedOut
+from airflow_mltrain.lifecycle.progress import publish
+from airflow_mltrain.lifecycle.waiting import Poller
+from airflow_mltrain.model.errors import Refused, TimedOut, TrainingFailed
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.waits import Done
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-PROGRESS_KEY = "mltrain_progress"
 _SURPRISES_SURVIVED = 3
 _PAUSE_AFTER_A_SURPRISE = 10.0
 # The scheduler can hear of a deferring worker's exit a heartbeat, 5 seconds, late. If the task has
@@ -72,7 +73,7 @@ class WaitTrigger(BaseTrigger):
     def _abandon_unless_wanted(self) -> None:
         # Airflow also says `on_kill` to a slow triggerer whose triggers another has taken over.
         state = self._task_state()
-        if state == "deferred" or (self._poller().wait.is_handed_on and state not in _GIVEN_UP):
+        if state == "deferred" or (self._poller().wait.OUTLIVES_TRY and state not in _GIVEN_UP):
             log.info("The task goes on without this trigger, so nothing is stopped.")
         else:
             self._poller().abandon()
@@ -98,9 +99,9 @@ class WaitTrigger(BaseTrigger):
         try:
             answer = self._poller().poll()
         except TrainingFailed as error:
-            return {"failed": error.args}
+            return {"failed": error.args, "fix": error.fix}
         except Refused as error:
-            return {"refused": str(error)}
+            return {"refused": error.problem, "fix": error.fix}
         except TimedOut as error:
             return {"timed_out": str(error)}
         except Exception:
@@ -111,7 +112,7 @@ class WaitTrigger(BaseTrigger):
             log.warning("This look failed, so we will take another.", exc_info=True)
             return _PAUSE_AFTER_A_SURPRISE
         self._surprises = 0
-        publish(self._poller().wait.news(), self._push)
+        publish(self._poller().wait.progress(), self._push)
         return {"done": answer.value} if isinstance(answer, Done) else answer
 
     def _push(self, key: str, value: Json) -> None:
@@ -132,21 +133,13 @@ def outcome_of(event: str) -> Any:
     """Give the wait's value, or raise what it raised."""
     outcome = json.loads(event)
     if "failed" in outcome:
-        raise TrainingFailed(*outcome["failed"])
+        reason, message, retryable = outcome["failed"]
+        raise TrainingFailed(reason, message, retryable, outcome.get("fix"))
     if "refused" in outcome:
-        raise Refused(outcome["refused"])
+        raise Refused(outcome["refused"], outcome.get("fix"))
     if "timed_out" in outcome:
         raise TimedOut(outcome["timed_out"])
     return outcome["done"]
-
-
-def publish(news: Json | None, push: Callable[[str, Json], object]) -> None:
-    """Tell the UI. No training should fail because that did."""
-    try:
-        if news is not None:
-            push(PROGRESS_KEY, news)
-    except Exception:
-        log.warning("The Training page could not be updated.", exc_info=True)
 
 
 async def _in_thread(threads: ThreadPoolExecutor, call: Callable[[], T]) -> T:

@@ -18,7 +18,7 @@ from benchmarks.processes import fresh_process, isolated
 from benchmarks.services import BACKENDS
 from benchmarks.table import markdown
 
-DEFAULT_PARTS = ("polling", "latency", "nodes", "imports", "crowd", "overhead")
+DEFAULT_PARTS = ("polling", "latency", "nodes", "imports", "crowd", "overhead", "inputs")
 PARTS = (*DEFAULT_PARTS, "staging")
 ON_EACH_BACKEND = ("polling", "latency", "crowd")
 SIDE_BY_SIDE = ("polling", "latency", "nodes")

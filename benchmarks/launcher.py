@@ -12,15 +12,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
-from airflow_mltrain.launcher.plan import Location, Plan
-from airflow_mltrain.launcher.report import log_folder
-from airflow_mltrain.zipapp import launcher_zipapp
+from airflow_mltrain.backends.zipapp import launcher_zipapp
+from airflow_mltrain.launcher.protocol import paths
+from airflow_mltrain.launcher.protocol.plan import Location, Plan
 
 LINE = 100
 PRINTS = f"line = 'x' * {LINE - 1}\nfor _ in range({{}}): print(line)"
@@ -53,6 +53,19 @@ def bare(command, env):
         return timed(command, env, Path(name))
 
 
+@contextmanager
+def launcher_of(command, env):
+    """Gives the launcher's own command, and the folder that it works and stores in."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        records = Location("path", f"{name}/records", f"{name}/records")
+        places = {"output": records / "g" / "output", "checkpoints": records / "checkpoints"}
+        plan = Plan("job", "g", "d", command, env, records=records, work_dir=name, **places)
+        (folder / "plan.json").write_text(plan.to_json())
+        (folder / "launcher.pyz").write_bytes(launcher_zipapp())
+        yield [sys.executable, f"{name}/launcher.pyz", f"{name}/plan.json"], folder
+
+
 def launched(command, env, watch_memory):
     peak = 0
 
@@ -61,16 +74,9 @@ def launched(command, env, watch_memory):
         with suppress(psutil.Error):
             peak = max(peak, psutil.Process(process.pid).memory_info().rss)
 
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        records = Location("path", f"{name}/records", f"{name}/records")
-        places = {"output": records / "g" / "output", "checkpoints": records / "checkpoints"}
-        plan = Plan("job", "g", "d", command, env, records=records, work_dir=name, **places)
-        (folder / "plan.json").write_text(plan.to_json())
-        (folder / "launcher.pyz").write_bytes(launcher_zipapp())
-        launcher = [sys.executable, f"{name}/launcher.pyz", f"{name}/plan.json"]
+    with launcher_of(command, env) as (launcher, folder):
         timing = timed(launcher, {}, folder, watch if watch_memory else None)
-        pieces = (folder / "records" / log_folder("job")).iterdir()
+        pieces = (folder / "records" / paths.logs("job")).iterdir()
         stored = sum(piece.stat().st_size for piece in pieces)
         return timing._replace(peak_mib=peak / 2**20, stored_bytes=stored)
 
@@ -94,6 +100,23 @@ def overhead(repeats=15):
         "overhead_seconds": ours.seconds - alone.seconds,
         "overhead_cpu_seconds": ours.cpu_seconds - alone.cpu_seconds,
     }
+
+
+def still_folder(files=50_000, seconds=120):
+    """The share of a core that goes on watching files that are stored. The target is under 5%."""
+    script = f'cd "$MLTRAIN_CHECKPOINT_DIR"; seq -f part-%g {files} | xargs touch; sleep 3600'
+    with (
+        launcher_of(["sh", "-c", script], {}) as (launcher, _),
+        psutil.Popen(launcher, stdout=subprocess.PIPE, text=True) as process,
+    ):
+        next(line for line in process.stdout if f"({files} file(s)" in line)
+        time.sleep(10)  # It still prunes.
+        before = sum(process.cpu_times()[:2])
+        time.sleep(seconds)
+        used = sum(process.cpu_times()[:2]) - before
+        process.terminate()
+        process.communicate()
+    return {"files": files, "share_of_a_core": used / seconds}
 
 
 def heavy_log(size=10**9, repeats=3):
@@ -133,5 +156,9 @@ if __name__ == "__main__":
     parser.add_argument("--size", type=int, default=10**9, help="bytes that the trainer prints")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    figures = {"overhead": overhead(), "heavy_log": heavy_log(options.size, options.repeats)}
+    figures = {
+        "overhead": overhead(),
+        "still_folder": still_folder(),
+        "heavy_log": heavy_log(options.size, options.repeats),
+    }
     print(json.dumps(figures, indent=2))

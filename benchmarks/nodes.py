@@ -66,7 +66,8 @@ def _simulation(training_seconds):
     """Give an account whose clock moves when either side sleeps, and the sleeps on a worker."""
     from airflow.providers.microsoft.azure.hooks import batch as stock_hook
 
-    from airflow_mltrain import backends, clock, triggers
+    from airflow_mltrain import backends, triggers
+    from airflow_mltrain.model import clock
     from benchmarks.services.azure_batch import account
     from tests.standins.azure_batch.scripted import Outcome
 

@@ -22,8 +22,10 @@ def rows():
     peak = max(each["launcher_peak_mib"] for each in printing.values())
     bounded = {"target": f"under {MOST_MIB} MiB", "limit": MOST_MIB}
     added = start["overhead_seconds"]
+    watching = 100 * launcher.still_folder()["share_of_a_core"]
     return [
         Row("Launcher: added to a command that does nothing", "s", added, None, "", "0.3 s", 0.3),
+        Row("Launcher: watching 50,000 still files", "% of a core", watching, None, "", "5%", 5),
         *(_printing(name, printing[name]) for name in _BUFFERING),
         Row("1 GB printed: the launcher's memory", "MiB", peak, **bounded),
         Row("1 GB printed: memory added to the waiting task", "MiB", _waiters_memory(), **bounded),

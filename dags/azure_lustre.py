@@ -5,6 +5,8 @@ scales to zero and deletes the file system. It runs on this machine as it is. Fo
 trigger form: see docs/azure-resources.md for the roles that it needs.
 """
 
+from typing import Any
+
 from airflow.sdk import DAG, Param
 
 from airflow_mltrain import (
@@ -21,7 +23,10 @@ SUBNET = (
     "/subscriptions/00000000-0000-0000-0000-000000000000/resourceGroups/ml"
     "/providers/Microsoft.Network/virtualNetworks/ml/subnets/lustre"
 )
-PLACE = {"resource_group": "{{ params.resource_group }}", "location": "{{ params.location }}"}
+PLACE: dict[str, Any] = {
+    "resource_group": "{{ params.resource_group }}",
+    "location": "{{ params.location }}",
+}
 
 with DAG(
     "azure_lustre",
@@ -76,7 +81,7 @@ with DAG(
         code="trainers/digits",
         requirements=["scikit-learn"],
         command=["python", "train.py"],
-        inputs={"data": lustre.output["data_path"]},
+        inputs={"data": lustre.output["data_path"]},  # type: ignore[index]
         max_runtime="30m",
     )
     down = ScaleToZero(task_id="scale_down", compute=pool.output)

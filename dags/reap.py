@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 @task
-def connections(params):
+def connections(params=None):
     return params["conn_ids"]
 
 
@@ -23,7 +23,8 @@ def connections(params):
 def clean_up(conn_id, params):
     # To look beyond the connection's defaults, add namespace=, or project= and region=.
     reaping = reap(conn_id, delete=params["delete"])
-    for line in [*reaping.skipped, *(reaping.leftovers or ["Nothing has expired."])]:
+    found = [str(each) for each in reaping.leftovers] or ["Nothing has expired."]
+    for line in [*reaping.skipped, *found]:
         log.info("%s", line)
     if reaping.errors:
         raise RuntimeError("\n".join(reaping.errors))

@@ -3,13 +3,15 @@
 A trial that fails does not stop the sweep.
 """
 
+from typing import Any
+
 from airflow.sdk import DAG, Param, task
 
 from airflow_mltrain import ProvisionPool, ScaleToZero, StageData, SubmitBatchTask, best_trial
 
 
 @task
-def settings(params):
+def settings(params=None):
     return [
         {"LEARNING_RATE": rate, "EPOCHS": params["epochs"]} for rate in params["learning_rates"]
     ]
@@ -45,7 +47,7 @@ with DAG(
         storage="abfs://mltrain/runs",
     )
     data = StageData(task_id="stage", source="data/digits", destination="abfs://mltrain/digits")
-    shared = {
+    shared: dict[str, Any] = {
         "compute": pool.output,
         "image": "python:3.12-slim",
         "code": "trainers/digits",

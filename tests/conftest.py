@@ -62,5 +62,6 @@ def _suite(item):
     folder = item.path.parent.name
     if folder == "contract":
         backend = item.callspec.params["harness"]
-        return {"kubernetes": "kubernetes_job", "local": "core"}.get(backend, backend)
+        suites = {"kubernetes": "kubernetes_job", "local": "core", "spool": "plugin"}
+        return suites.get(backend, backend)
     return folder

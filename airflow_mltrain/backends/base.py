@@ -5,40 +5,53 @@ or resends a request, and each request has a timeout. Any call may raise `Unavai
 then made again later, or `Refused`, which ends the task.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
-from airflow_mltrain.handles import Json
-from airflow_mltrain.launch import Launch
-from airflow_mltrain.launcher.report import Report
-from airflow_mltrain.spec import Compute, JobSpec, Lease, PoolSpec
-from airflow_mltrain.status import JobRef, JobStatus, LogChunk, Pending, Scope, Usage
+from typing_extensions import TypeVar
+
+from airflow_mltrain.launcher.protocol.report import Report
+from airflow_mltrain.model.errors import Refused, Unavailable
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.launch import Launch
+from airflow_mltrain.model.results import Deletion
+from airflow_mltrain.model.spec import Compute, JobSpec, Lease, PoolSpec
+from airflow_mltrain.model.status import JobRef, JobStatus, LogChunk, Pending, Scope, Usage
+from airflow_mltrain.model.urls import Url
+
+if TYPE_CHECKING:
+    from airflow_mltrain.storage.credentials import Credentials
+
+Placement = TypeVar("Placement", contravariant=True, default=Any)
 
 
-class JobBackend(Protocol):
+class JobBackend(Protocol[Placement]):
     log_reads_per_minute: float
     """How many calls of `read_log` all the waiters of one process may make together."""
 
     @staticmethod
-    def render(launch: Launch) -> Json:
+    def render(launch: Launch[Placement]) -> Json:
         """Give the native requests, with placeholders for secrets and for what needs a look-up.
 
         It uses no connection and no network. It raises `BadArgument` for whatever this service
         would not take, and is called before anything is created or cancelled.
         """
 
-    def scope(self, spec: JobSpec) -> Scope:
+    def scope(self, spec: JobSpec[Placement]) -> Scope:
         """Say where this task's jobs live. A second call gives the same."""
 
-    def submit(self, scope: Scope, launch: Launch) -> JobStatus:
+    def submit(self, scope: Scope, launch: Launch[Placement]) -> JobStatus:
         """Create the job, with its labels and limits. A name that is taken is `AlreadyExists`."""
 
-    def repair(self, job: JobRef, launch: Launch) -> None:
+    def repair(self, job: JobRef, launch: Launch[Placement]) -> None:
         """Finish the submit of a live job, in case it died halfway. Idempotent."""
 
     def find(self, scope: Scope, key: str) -> list[JobStatus]:
-        """Give this key's jobs in full detail: at least the newest, and every live one."""
+        """Give this key's jobs in full detail: at least the newest, and every live one.
+
+        A job whose labels cannot be read is among them, identified by `JobIdentity.read`.
+        """
 
     def status(self, job: JobRef) -> JobStatus | None:
         """Give one job in full detail, or None if the service does not know it."""
@@ -60,6 +73,14 @@ class JobBackend(Protocol):
 
         Idempotent. A job that has ended, or is unknown, stays as it is.
         """
+
+
+@runtime_checkable
+class SignsInToStorage(Protocol[Placement]):
+    """For a backend whose own sign-in may be what opens a task's storage."""
+
+    def storage_credentials(self, spec: JobSpec[Placement], url: Url) -> "Credentials | None":
+        """Give None where the usual choice of a storage connection holds."""
 
 
 class PoolBackend(Protocol):
@@ -86,9 +107,21 @@ class Check:
     detail: str
     fix: str | None = None
 
+    @classmethod
+    def of(cls, subject: str, probe: Callable[[], str], fix: str | None = None) -> Self:
+        """A probe says what it found, or raises. `fix` takes the place of the error's own."""
+        try:
+            return cls(subject, True, probe())
+        except Unavailable as error:
+            usual = "Check the network and the connection's address, and renew its credentials."
+            return cls(subject, False, str(error), fix or usual)
+        except Refused as error:
+            usual = error.fix or "Change what the message names, and check again."
+            return cls(subject, False, str(error) if fix else error.problem, fix or usual)
+
 
 class JobSurvey(Protocol):
-    """What the command line needs. `where` holds its options, such as `namespace` or `storage`."""
+    """What the command line needs. `where` holds the options of its `Description`."""
 
     def jobs(self, where: Mapping[str, str]) -> list[JobStatus]:
         """Give our jobs in full detail, those that have ended too."""
@@ -135,3 +168,26 @@ class PoolAdmin(Protocol):
 
     def delete_pool(self, pool: str) -> Pending | None:
         """End the pool's leases and delete it. Idempotent."""
+
+
+@dataclass(frozen=True)
+class FilesystemStatus:
+    name: str
+    id: str
+    """What the service calls it."""
+    expires: float | None
+    is_expired: bool
+    export: str | None
+    """The folder that is exported before it is deleted."""
+
+
+class FilesystemAdmin(Protocol):
+    """What `reap` needs for file systems. It is asked about `conn_id="local"` too."""
+
+    def out_of_sight(self, conn_id: str) -> Mapping[str, str]:
+        """Say why this connection cannot list `"jobs"`, `"pools"` or `"file systems"`."""
+
+    def list_filesystems(self, conn_id: str) -> list[FilesystemStatus]: ...
+
+    def reaping(self, conn_id: str, it: FilesystemStatus, /) -> Callable[[], Pending | Deletion]:
+        """Give a step to repeat. Each looks again, and leaves alone what has not expired."""

@@ -1,21 +1,21 @@
 """The `mltrain` command. Airflow and the SDKs are loaded only once the arguments are parsed."""
 
-import importlib
+import pkgutil
 import sys
 import traceback
 from argparse import Namespace
 from collections.abc import Sequence
 
-from airflow_mltrain.cli.console import Console, reserved_stdout
-from airflow_mltrain.cli.exits import Exit, Stop
-from airflow_mltrain.cli.parser import build_parser
+from .console import Console, reserved_stdout
+from .exits import Exit, Stop
+from .parser import build_parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(arguments)
     try:
         if options.command == "demo":
-            from airflow_mltrain.cli import demo
+            from . import demo
 
             return demo.run(options.output)
         with reserved_stdout() as stdout:
@@ -28,12 +28,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(options: Namespace, console: Console) -> Exit:
-    from airflow_mltrain.cli import inside_airflow
+    from . import inside_airflow
 
-    module, _, function = options.command.partition(":")
     try:
         with inside_airflow.running(options.verbose):
-            command = getattr(importlib.import_module(f"{__name__}.{module}"), function)
+            command = pkgutil.resolve_name(f"{__name__}.{options.command}")
             return command(options, console) or Exit.OK
     except BrokenPipeError:
         raise

@@ -1,5 +1,5 @@
 import sys
 
-from airflow_mltrain.cli import main
+from . import main
 
 sys.exit(main())

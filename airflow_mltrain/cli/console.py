@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TextIO
 
-from airflow_mltrain import clock
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.terminal import only_colours
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
 
@@ -21,15 +22,16 @@ class Console:
 
     def answer(self, value: object, text: str) -> None:
         """Print `value` for a script, or `text` for a person."""
-        if shown := json.dumps(value, indent=2) if self.wants_json else text:
+        if shown := json.dumps(value, indent=2) if self.wants_json else only_colours(text):
             print(shown, file=self.stdout, flush=True)
 
     def line(self, value: object, text: str) -> None:
         """Print one of many answers. For a script, each is a line of JSON."""
-        print(json.dumps(value) if self.wants_json else text, file=self.stdout, flush=True)
+        shown = json.dumps(value) if self.wants_json else only_colours(text)
+        print(shown, file=self.stdout, flush=True)
 
     def note(self, text: str) -> None:
-        print(text, file=sys.stderr, flush=True)
+        print(only_colours(text), file=sys.stderr, flush=True)
 
     def confirms(self, question: str) -> bool:
         print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)

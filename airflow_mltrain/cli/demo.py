@@ -11,10 +11,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from airflow_mltrain import backends
-from airflow_mltrain.connections import LOCAL
-from airflow_mltrain.launcher.report import Report
+from airflow_mltrain.config.connections import LOCAL
+from airflow_mltrain.launcher.protocol.report import Report
 from airflow_mltrain.lifecycle.waiting import persist
-from airflow_mltrain.status import Pending
+from airflow_mltrain.model.status import Pending
 
 _STEPS = {
     "provision": "Provision a pool",

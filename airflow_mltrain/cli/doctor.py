@@ -4,14 +4,15 @@ import textwrap
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import asdict
+from itertools import chain
 
 from airflow_mltrain.backends.base import Check
-from airflow_mltrain.cli import place
-from airflow_mltrain.cli.console import Console
-from airflow_mltrain.cli.exits import Exit
-from airflow_mltrain.cli.inside_airflow import without_secrets
-from airflow_mltrain.errors import Refused, Unavailable
 from airflow_mltrain.lifecycle.service import Service
+
+from . import services
+from .console import Console
+from .exits import Exit
+from .inside_airflow import without_secrets
 
 _MARGIN = " " * 19
 
@@ -30,18 +31,15 @@ def run(options: Namespace, console: Console) -> Exit:
 
 def _checks(options: Namespace) -> Iterator[Check]:
     storage = {"storage": options.storage, "storage_conn_id": options.storage_conn_id}
-    try:
-        service = Service.behind(options.conn_id, **place.where(options), **storage)
-        checks = service.jobs.checks(service.where)
-    except (Refused, Unavailable) as error:
-        # Our messages end with what to do.
-        problem, _, fix = str(error).rpartition(". ")
-        yield Check(
-            "connection", False, f"{problem}." if problem else fix, fix if problem else None
-        )
-        return
-    yield Check("connection", True, f"{service.conn_id!r} leads to the {service.backend} backend.")
-    yield from checks
+    checks: list[Iterator[Check]] = []
+
+    def connect() -> str:
+        service = Service.behind(options.conn_id, **services.where(options), **storage)
+        checks.append(service.jobs.checks(service.where))
+        return f"{service.conn_id!r} leads to the {service.backend} backend."
+
+    yield Check.of("connection", connect)
+    yield from chain(*checks)
 
 
 def _redacted(check: Check) -> Check:

@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from airflow_mltrain.errors import BadArgument, Refused, TrainingFailed, Unavailable
+from airflow_mltrain.model.errors import BadArgument, Refused, TrainingFailed, Unavailable
 
 
 class Exit(IntEnum):

@@ -6,8 +6,11 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator
+from unittest import mock
 
-from airflow_mltrain import connections, urls
+from airflow_mltrain.config import connections
+from airflow_mltrain.model import urls
+from airflow_mltrain.model.terminal import only_colours
 
 
 @contextlib.contextmanager
@@ -21,7 +24,7 @@ def running(verbose: bool) -> Iterator[None]:
         # Deep enough to hold the DAG file's own line.
         "AIRFLOW__CORE__DAGBAG_IMPORT_ERROR_TRACEBACK_DEPTH": "100",
     }
-    with _environment(variables), warnings.catch_warnings():
+    with mock.patch.dict(os.environ, variables), warnings.catch_warnings():
         if not verbose:
             warnings.simplefilter("ignore")
         # This sets up Airflow's logging, which would undo ours if it came second.
@@ -37,21 +40,9 @@ def without_secrets(text: str) -> str:
     return connections.without_masked(text) if "airflow.sdk" in sys.modules else text
 
 
-@contextlib.contextmanager
-def _environment(variables: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in variables:
-            os.environ.pop(name, None)
-        os.environ.update(before)
-
-
 class _PlainLines(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print(without_secrets(record.getMessage()), file=sys.stderr, flush=True)
+        print(only_colours(without_secrets(record.getMessage())), file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager

@@ -4,21 +4,21 @@ import contextlib
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 
-from airflow_mltrain import clock
-from airflow_mltrain.cli.console import Console, table, timestamp
-from airflow_mltrain.cli.exits import Exit, Stop
-from airflow_mltrain.cli.place import service_for
-from airflow_mltrain.errors import BadArgument, Refused, Unavailable
-from airflow_mltrain.handles import Json
-from airflow_mltrain.launcher.report import PROGRESS_PREFIX
-from airflow_mltrain.lifecycle.handle import JobHandle
+from airflow_mltrain.launcher.protocol.report import PROGRESS_PREFIX
+from airflow_mltrain.lifecycle.handle import JobHandle, StoredJob
 from airflow_mltrain.lifecycle.relay import Relay
 from airflow_mltrain.lifecycle.service import Service, ask
 from airflow_mltrain.lifecycle.verdict import Ending
-from airflow_mltrain.status import JobRef, JobStatus, LogChunk, State
-from airflow_mltrain.units import show_duration
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.errors import BadArgument, Refused, Unavailable
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.status import JobStatus, State
+from airflow_mltrain.model.units import show_duration
+
+from .console import Console, table, timestamp
+from .exits import Exit, Stop
+from .services import service_for
 
 _DETAIL_WIDTH = 70
 _LAST_LINES_ALLOWANCE = 60.0
@@ -89,7 +89,7 @@ class _LogReader:
         """The last lines of a job that has ended may still be on their way."""
         progressed = clock.now()
         while True:
-            chunk = ask(partial(self._read, self._job, ended))
+            chunk = ask(lambda: self._service.jobs.read_log(self._job, self._cursor, ended))
             self._cursor = chunk.cursor
             yield chunk.streams
             if not chunk.more:
@@ -101,9 +101,6 @@ class _LogReader:
             else:
                 clock.sleep(max(1.0, (clock.now() - progressed) / 2))
 
-    def _read(self, job: JobRef, ended: bool) -> LogChunk:
-        return self._service.jobs.read_log(job, self._cursor, ended)
-
 
 def _find(service: Service, name: str) -> JobStatus:
     found = [each for each in service.list_jobs() if name in (each.job.identity.name, each.job.id)]
@@ -111,16 +108,15 @@ def _find(service: Service, name: str) -> JobStatus:
         raise Stop(Exit.NOT_FOUND, f"There is no job {name!r}. See `mltrain jobs list`.")
     if len(found) > 1:
         ids = ", ".join(f"{each.job.id} ({each.state})" for each in found)
-        raise BadArgument("job", name, f"is the name of several jobs. Give an id: {ids}.")
+        raise BadArgument("job", name, "is the name of several jobs.", f"Give an id: {ids}.")
     return found[0]
 
 
 def _explained(service: Service, status: JobStatus) -> JobStatus:
     """The service sees only an exit code, and the launcher's report says what it meant."""
     if status.state is State.FAILED:
-        handle = JobHandle(
-            backend=service.backend, conn_id=service.conn_id, job=status.job, task_id=""
-        )
+        job = StoredJob.of(status.job)
+        handle = JobHandle(backend=service.backend, conn_id="", stored_job=job, task_id="")
         # Whoever may list jobs may still have no access to their storage.
         with contextlib.suppress(Refused, Unavailable):
             report = service.jobs.report(status.job)

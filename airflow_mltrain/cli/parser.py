@@ -3,15 +3,16 @@
 import json
 import os
 from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from airflow_mltrain import units
-from airflow_mltrain.cli.exits import MEANINGS
-from airflow_mltrain.errors import BadArgument
+from airflow_mltrain import backends
+from airflow_mltrain.model import units
+from airflow_mltrain.model.errors import BadArgument
 
-PLACE_OPTIONS = ("namespace", "project", "region", "impersonation_chain")
+from .exits import MEANINGS
 
 Commands = Any
 """What `add_subparsers` gives, whose type is private."""
@@ -36,10 +37,19 @@ def build_parser() -> ArgumentParser:
     )
     _add_render(commands)
     _add_doctor(commands)
-    _add_pools(_commands_of(commands.add_parser("pools", help="manage Azure Batch pools")))
+    _add_pools(_commands_of(commands.add_parser("pools", help="manage pools")))
     _add_jobs(_commands_of(commands.add_parser("jobs", help="list, follow and cancel trainings")))
     _add_reap(commands)
     return parser
+
+
+def backend_options() -> dict[str, list[str]]:
+    """The options that say where to look, each with the help of every backend that has it."""
+    options = defaultdict(list)
+    for description in backends.installed().values():
+        for name, text in description.options.items():
+            options[name].append(f"{description.title} ({text})")
+    return options
 
 
 def _add_render(commands: Commands) -> None:
@@ -57,7 +67,7 @@ def _add_render(commands: Commands) -> None:
 
 def _add_doctor(commands: Commands) -> None:
     summary = "check credentials, permissions, quota and storage"
-    doctor = _placed(_connected(commands, "doctor", "doctor:run", summary))
+    doctor = _scoped(_connected(commands, "doctor", "doctor:run", summary))
     doctor.add_argument("--storage", metavar="URL", help="default: [mltrain] storage")
     doctor.add_argument("--storage-conn-id", metavar="ID", help="the connection for --storage")
 
@@ -123,11 +133,11 @@ def _add_pool_settings(create: ArgumentParser) -> None:
 
 def _add_jobs(commands: Commands) -> None:
     def about_a_job(name: str, summary: str) -> ArgumentParser:
-        command = _placed(_connected(commands, name, f"jobs:{name}", summary))
+        command = _scoped(_connected(commands, name, f"jobs:{name}", summary))
         command.add_argument("job", metavar="JOB", help="its name or its id")
         return command
 
-    listing = _placed(_connected(commands, "list", "jobs:list_all", "list jobs, the newest first"))
+    listing = _scoped(_connected(commands, "list", "jobs:list_all", "list jobs, the newest first"))
     listing.add_argument(
         "--ended",
         type=_count,
@@ -143,7 +153,7 @@ def _add_jobs(commands: Commands) -> None:
 
 def _add_reap(commands: Commands) -> None:
     summary = "find our expired pools, jobs and file systems"
-    reap = _waiting(_placed(_connected(commands, "reap", "reap:run", summary)))
+    reap = _waiting(_scoped(_connected(commands, "reap", "reap:run", summary)))
     reap.add_argument("--delete", action="store_true", help="remove them too")
 
 
@@ -175,12 +185,10 @@ def _connected(commands: Commands, name: str, function: str, summary: str) -> Ar
     return command
 
 
-def _placed(command: ArgumentParser) -> ArgumentParser:
+def _scoped(command: ArgumentParser) -> ArgumentParser:
     add = command.add_argument_group("where to look").add_argument
-    add("--namespace", help="Kubernetes (default: the connection's)")
-    add("--project", help="Vertex AI (default: the connection's)")
-    add("--region", help="Vertex AI (default: us-central1)")
-    add("--impersonation-chain", metavar="ACCOUNTS", help="Vertex AI, joined by commas")
+    for name, helps in backend_options().items():
+        add(f"--{name.replace('_', '-')}", help="; ".join(helps).replace("%", "%%"))
     return command
 
 
@@ -200,7 +208,7 @@ def _option_type(parse: Callable[[str, object], Any]) -> Callable[[str], Any]:
         try:
             return parse("", text)
         except BadArgument as error:
-            raise ArgumentTypeError(str(error).removeprefix("=")) from None
+            raise ArgumentTypeError(f"{text!r} {error.fault} {error.fix}") from None
 
     return convert
 

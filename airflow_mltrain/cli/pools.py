@@ -8,18 +8,19 @@ from datetime import UTC, datetime
 from types import SimpleNamespace
 from typing import Any
 
-from airflow_mltrain import clock
 from airflow_mltrain.backends.base import NodeStatus, PoolStatus
-from airflow_mltrain.cli import ssh_keys
-from airflow_mltrain.cli.console import Console, listing, table, timestamp
-from airflow_mltrain.cli.exits import Exit, Stop
-from airflow_mltrain.cli.place import service_for
-from airflow_mltrain.connections import LOCAL
-from airflow_mltrain.errors import BadArgument
-from airflow_mltrain.handles import Json
+from airflow_mltrain.config.connections import LOCAL
 from airflow_mltrain.lifecycle.service import Service, ask
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.errors import BadArgument
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.spec import PoolSpec
 from airflow_mltrain.operators.pool import ProvisionPool
-from airflow_mltrain.spec import PoolSpec
+
+from . import ssh_keys
+from .console import Console, listing, table, timestamp
+from .exits import Exit, Stop
+from .services import service_for
 
 _SSH_USER = "mltrain"
 
@@ -65,12 +66,11 @@ def resize(options: Namespace, console: Console) -> None:
     service = service_for(options)
     pool = _existing(service, options.name)
     if not pool.is_ours:
-        raise Stop(Exit.IN_USE, f"Someone else made {pool.name}. Use `az batch pool resize`.")
+        fix = f"Resize it with {service.description.title}'s own tools."
+        raise Stop(Exit.IN_USE, f"Someone else made {pool.name}. {fix}")
     if count and not pool.details["is_named"]:
-        fix = (
-            "is one run's own, and ends with it. Hold nodes on a pool from `mltrain pools create`."
-        )
-        raise BadArgument("pool", pool.name, fix)
+        fix = "Hold nodes on a pool from `mltrain pools create`."
+        raise BadArgument("pool", pool.name, "is one run's own, and ends with it.", fix)
     until = clock.show(clock.now() + (seconds or 0))
     ask(lambda: service.pools.hold(options.name, count, seconds or 0), options.timeout)
     pool = _existing(service, options.name)

@@ -3,14 +3,15 @@
 from argparse import Namespace
 from dataclasses import asdict
 
-from airflow_mltrain.cli import place
-from airflow_mltrain.cli.console import Console, table
-from airflow_mltrain.cli.exits import Exit
 from airflow_mltrain.reap import reap
+
+from . import services
+from .console import Console, table
+from .exits import Exit
 
 
 def run(options: Namespace, console: Console) -> Exit:
-    where = place.where(options)
+    where = services.where(options)
     reaping = reap(options.conn_id, delete=options.delete, timeout=options.timeout, **where)
     columns = ("kind", "name", "action", *["outcome"] * options.delete, "detail")
     rows = [{name: fields[name] for name in columns} for fields in map(asdict, reaping.leftovers)]

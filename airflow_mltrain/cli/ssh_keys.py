@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
 
-from airflow_mltrain.errors import BadArgument
+from airflow_mltrain.model.errors import BadArgument
 
 log = logging.getLogger(__name__)
 
@@ -20,8 +20,8 @@ def ensure_pair(public_key_file: str) -> Path:
     """Give the public key's path. The private key's is the same, less `.pub`."""
     public = Path(public_key_file).expanduser()
     if public.suffix != ".pub":
-        fix = f"is not the path of a .pub file. Write it like {USUAL_PUBLIC_KEY!r}."
-        raise BadArgument("ssh_public_key", "…", fix)
+        fix = f"Write it like {USUAL_PUBLIC_KEY!r}."
+        raise BadArgument("ssh_public_key", "…", "is not the path of a .pub file.", fix)
     private = public.with_suffix("")
     try:
         if not (public.exists() or private.exists()):
@@ -31,8 +31,9 @@ def ensure_pair(public_key_file: str) -> Path:
         if not public.exists():
             _create(public, _public_half(private), 0o644)
     except OSError as error:
-        fix = f"cannot be made: {error.strerror}. Name a file in a folder of your own."
-        raise BadArgument("ssh_public_key", str(public), fix) from None
+        fault = f"cannot be made: {error.strerror}."
+        fix = "Name a file in a folder of your own."
+        raise BadArgument("ssh_public_key", str(public), fault, fix) from None
     return public
 
 
@@ -45,12 +46,9 @@ def _public_half(private: Path) -> bytes:
     try:
         key = serialization.load_ssh_private_key(private.read_bytes(), password=None)
     except (ValueError, TypeError, UnsupportedAlgorithm):
-        raise BadArgument(
-            "ssh_public_key",
-            f"{private}.pub",
-            "is missing, and its private key has a passphrase or another format. Make it with "
-            f"`ssh-keygen -y -f {private}`, or name another file.",
-        ) from None
+        fault = "is missing, and its private key has a passphrase or another format."
+        fix = f"Make it with `ssh-keygen -y -f {private}`, or name another file."
+        raise BadArgument("ssh_public_key", f"{private}.pub", fault, fix) from None
     return key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH) + b"\n"
 
 

@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 import sys
 from dataclasses import replace
 from typing import NoReturn
 
+from .environment.variables import PLAN_VARIABLE, hide_known_secrets
 from .failure import as_failure
-from .halt import Halt
-from .job import Job
-from .log import Log
-from .plan import Location, Plan
-from .processes import Processes
+from .job import JobRun
+from .log.redaction import Redactor
+from .log.stream import Log
+from .node import Node
+from .process.halt import Halt
+from .process.processes import Processes
+from .protocol.plan import Location, Plan
+from .protocol.report import Report
+from .ranks.team import Team
+from .ranks.topology import Topology, find_topology
 from .records import Records
-from .redaction import Redactor
-from .report import Report
+from .scratch import Scratch
 from .stores import open_store
-from .team import Alone, Team
-from .topology import Seat, find_seat
-from .training import Node
-from .variables import PLAN_VARIABLE, hide_known_secrets
+from .stores.base import report_delays_to
 
 _BAD_PLAN_STATUS = 2
 
@@ -43,22 +44,24 @@ def _launch(plan: Plan) -> int:
     halt.catch_signals()
     hide_known_secrets(plan, redactor)
     log = Log(redactor)
+    report_delays_to(log.warn)
     processes = Processes(log.pipe, halt)
     scratch = None
     try:
-        seat = find_seat(plan, os.environ)
-        scratch = _make_scratch(plan, seat)
+        topology = find_topology(plan, os.environ)
         instance = re.sub(r"[^A-Za-z0-9]", "-", os.environ.get(plan.instance_env or "", ""))
         records = None
         if plan.records:
             records = Records(open_store(plan.records, plan.rclone), plan, instance)
-        team = _team(plan, seat, instance, halt, log)
+        own_folder = records.store if records else None
+        scratch = halt.run(lambda: Scratch(plan, topology.rank, own_folder, log.say))
+        team = _team(plan, topology, instance, halt, log)
         node = Node(plan, instance, scratch, redactor, log, halt, processes, team, records)
-        report, status = Job(node).run()
+        report, status = JobRun(node).run()
     except Exception as error:
         failure = as_failure(error)
         log.say(failure.describe(own_rank=-1))
-        message, status = redactor.hide_text(failure.message), failure.status
+        message, status = redactor.hide_in_names(failure.message), failure.status
         report = Report(
             plan.job, plan.generation, False, failure.reason, message, failure.retryable
         )
@@ -67,7 +70,7 @@ def _launch(plan: Plan) -> int:
     processes.close()
     log.drain()
     if scratch:
-        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.remove()
     return status
 
 
@@ -84,40 +87,30 @@ def _with_node_paths(plan: Plan) -> Plan:
     def path(text: str) -> str:
         return os.path.abspath(re.sub(r"^\$(AZ_BATCH_\w+)", lambda m: os.environ[m[1]], text))
 
-    def place(at: Location) -> Location:
+    def on_node(at: Location) -> Location:
         return replace(at, address=path(at.address)) if at.kind == "path" else at
 
     return replace(
         plan,
-        code=plan.code and place(plan.code),
-        inputs={name: place(at) for name, at in plan.inputs.items()},
-        records=plan.records and place(plan.records),
-        output=plan.output and place(plan.output),
-        checkpoints=plan.checkpoints and place(plan.checkpoints),
+        code=plan.code and on_node(plan.code),
+        inputs={name: on_node(at) for name, at in plan.inputs.items()},
+        records=plan.records and on_node(plan.records),
+        successes=plan.successes and on_node(plan.successes),
+        output=plan.output and on_node(plan.output),
+        checkpoints=plan.checkpoints and on_node(plan.checkpoints),
         work_dir=plan.work_dir and path(plan.work_dir),
+        other_work_dirs=plan.other_work_dirs and path(plan.other_work_dirs),
         shared_dir=plan.shared_dir and path(plan.shared_dir),
         report_file=plan.report_file and path(plan.report_file),
     )
 
 
-def _make_scratch(plan: Plan, seat: Seat) -> str:
-    if not plan.work_dir:
-        import tempfile
-
-        return tempfile.mkdtemp(prefix="mltrain-")
-    # The same path at each start, because checkpoints often hold absolute paths.
-    folder = os.path.join(plan.work_dir, f"mltrain-{'peer' if seat.rank is None else seat.rank}")
-    shutil.rmtree(folder, ignore_errors=True)
-    os.makedirs(folder)
-    return folder
-
-
-def _team(plan: Plan, seat: Seat, instance: str, halt: Halt, log: Log) -> Team:
+def _team(plan: Plan, topology: Topology, instance: str, halt: Halt, log: Log) -> Team:
     if plan.nodes == 1:
-        return Alone()
-    from .ranks import Follower, Leader
+        return Team(topology.master)
+    from .ranks.meeting import Follower, Leader
 
-    return (Leader if seat.rank == 0 else Follower)(plan, seat, instance, halt, log)
+    return (Leader if topology.rank == 0 else Follower)(plan, topology, instance, halt, log)
 
 
 def _leave_report(report: Report, path: str, log: Log) -> None:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import json
 import re
+import time
 from typing import NamedTuple
 
-from .plan import Plan
-from .report import Report, result_path
-from .stores import Store
+from .protocol import paths
+from .protocol.plan import Plan
+from .protocol.report import Report
+from .protocol.successes import Success
+from .stores import Store, open_store
 from .threads import in_parallel
 
 _START_VERSION = 1
@@ -24,19 +27,19 @@ class Start(NamedTuple):
 
 
 class Records:
-    """`instance` tells this job from a twin of the same name, and is empty where none can exist."""
+    """`instance` tells this job from a duplicate, and is empty where none can exist."""
 
     def __init__(self, store: Store, plan: Plan, instance: str) -> None:
         self.store = store
         self._plan = plan
         self._instance = instance
-        self._starts = store / plan.generation / "starts"
+        self._starts = store / paths.starts(plan.generation)
         self._is_first_to_finish: bool | None = None
 
     def success_of(self, generation: str) -> Report | None:
         for instance in sorted({"", self._instance}):
             try:
-                report = Report.from_json(self.store.read(result_path(generation, instance)))
+                report = Report.from_json(self.store.read(paths.result(generation, instance)))
             except ValueError:
                 continue
             if report.succeeded and report.generation == generation:
@@ -65,7 +68,7 @@ class Records:
         name = f"{self._plan.job}.{start.number:04d}.{self._instance}.json"
         self._starts.write(name, content.encode())
 
-    def twins(self) -> set[str]:
+    def duplicates(self) -> set[str]:
         if not self._instance:
             return set()
         seen = {
@@ -76,10 +79,10 @@ class Records:
     def claim_finish(self) -> bool:
         """Whether the shared output and result are ours to write.
 
-        Each twin signs and then looks, so at most one of them finds itself alone.
+        Each duplicate signs and then looks, so at most one of them finds itself alone.
         """
         if self._instance and self._is_first_to_finish is None:
-            finishers = self.store / self._plan.job / "finishers"
+            finishers = self.store / paths.finishers(self._plan.job)
             finishers.write(self._instance, b"")
             signed = {name for name in finishers.list() if not name.startswith(".")}
             self._is_first_to_finish = signed == {self._instance}
@@ -90,24 +93,37 @@ class Records:
         if self._instance:
             if report.reason == "preempted" and self._has_failed_by_itself():
                 return
-            self.store.write(result_path(generation, self._instance), content)
+            self.store.write(paths.result(generation, self._instance), content)
         may_share = self.claim_finish if report.succeeded else self._may_report_failure
         if may_share():
-            self.store.write(result_path(generation), content)
+            self.store.write(paths.result(generation), content)
+
+    def index(self, report: Report) -> None:
+        """Tell later runs of a success whose result is stored. A second call adds nothing."""
+        plan = self._plan
+        if not (plan.successes and report.output_uri):
+            return
+        run_id, store = plan.env.get("MLTRAIN_RUN_ID", ""), open_store(plan.successes, plan.rclone)
+        success = Success(
+            run_id, plan.task, plan.generation, report.output_uri, report.output_files
+        )
+        listed = success.listed(plan.order, time.time())
+        if not any(f".{listed.work}." in name for name in store.list()):
+            store.write(listed.name, success.to_json())
 
     def _has_failed_by_itself(self) -> bool:
         """Vertex AI restarts a container that fails, and only then stops the job for it.
 
         That stop must not pass for the cause, or a broken command is submitted again and again.
         """
-        content = self.store.read(result_path(self._plan.generation, self._instance))
+        content = self.store.read(paths.result(self._plan.generation, self._instance))
         try:
             return Report.from_json(content).reason not in (None, "preempted")
         except ValueError:
             return False
 
     def _may_report_failure(self) -> bool:
-        return not self.twins() and not self.success_of(self._plan.generation)
+        return not self.duplicates() and not self.success_of(self._plan.generation)
 
     def _list_starts(self) -> list[re.Match[str]]:
         return [found for found in map(_START_NAME.fullmatch, self._starts.list()) if found]

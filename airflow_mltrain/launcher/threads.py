@@ -14,24 +14,20 @@ class Periodic:
     def __init__(
         self, step: Callable[[], None], interval: float, on_error: Callable[[Exception], None]
     ) -> None:
-        self._stopped = threading.Event()
-        self._thread = threading.Thread(
-            target=self._repeat, args=(step, interval, on_error), daemon=True
-        )
-        self._thread.start()
+        def repeat() -> None:
+            failures = 0
+            while not self._stopped.wait(min(interval * 2 ** min(failures, 10), max(interval, 30))):
+                try:
+                    step()
+                    failures = 0
+                except Exception as error:
+                    if not failures:
+                        on_error(error)
+                    failures += 1
 
-    def _repeat(
-        self, step: Callable[[], None], interval: float, on_error: Callable[[Exception], None]
-    ) -> None:
-        failures = 0
-        while not self._stopped.wait(min(interval * 2 ** min(failures, 10), max(interval, 30))):
-            try:
-                step()
-                failures = 0
-            except Exception as error:
-                if not failures:
-                    on_error(error)
-                failures += 1
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=repeat, daemon=True)
+        self._thread.start()
 
     def stop(self) -> None:
         """Returns when no step is under way."""

@@ -1,78 +1,73 @@
-"""One rank's work: get the node ready, run the command, and keep its checkpoints."""
+"""One rank's work: get the node ready, and run the command."""
 
 from __future__ import annotations
 
+import math
 import os
-from typing import TYPE_CHECKING, NamedTuple
+import re
+import shlex
+from typing import TYPE_CHECKING
 
-from . import procfs
+from .environment.python import Python
+from .environment.variables import inherited_env, read_secrets
 from .failure import Failure
-from .halt import Halt
-from .log import Log
-from .metrics import Metrics
-from .plan import Location, Plan
-from .processes import Ending, Processes
-from .python import Python
-from .records import Records
-from .redaction import Redactor
+from .files import is_disk_full, show_names
+from .folder import WorkFolder
+from .metrics.file import Metrics
+from .node import Node
+from .process.processes import Ending
+from .protocol.command import RESUME_VARIABLE, expand
+from .protocol.plan import Location
+from .ranks.topology import rank_variables
 from .stores import open_store
-from .team import Team
 from .threads import Periodic
-from .topology import torch_variables
-from .variables import inherited_env, input_variable, read_secrets
 
 if TYPE_CHECKING:
-    from .checkpoints import Checkpoints
+    from .checkpoints.keeper import Checkpoints
+    from .inputs.keeper import Inputs
+    from .output.keeper import Output
 
 _PROGRESS_INTERVAL = 0.5
-
-
-class Node(NamedTuple):
-    """What all parts of one launcher share."""
-
-    plan: Plan
-    instance: str
-    scratch: str
-    redactor: Redactor
-    log: Log
-    halt: Halt
-    processes: Processes
-    team: Team
-    records: Records | None
+_NO_ROOM = re.compile(r"No space left on device|Disk quota exceeded|File too large")
 
 
 class Training:
     def __init__(self, node: Node) -> None:
-        self.metrics = Metrics(node.scratch, node.redactor, node.log)
-        self.output_folder = os.path.join(node.scratch, "output")
+        self.metrics = Metrics(node.scratch.path, node.redactor, node.log)
+        self.inputs: Inputs | None = None
+        self.checkpoints: Checkpoints | None = None
+        self.output: Output | None = None
         self.ending: Ending | None = None
         self._node = node
         self._command = node.plan.command
         self._env = inherited_env(node.plan)
         # Without code of its own, the command runs where the image would have run it.
-        self._folder = os.path.join(node.scratch, "code") if node.plan.code else None
-        self._checkpoints: Checkpoints | None = None
-        self._chores: list[Periodic] = []
+        self._folder = os.path.join(node.scratch.path, "code") if node.plan.code else None
+        self._written: list[str] = []
+        """The folders in which the command's work lies."""
+        self._progress: Periodic | None = None
 
     def prepare(self, attempt: int) -> None:
         node, plan = self._node, self._node.plan
-        self._env.update(torch_variables(plan, node.team.master, node.team.rank))
+        self._env.update(rank_variables(plan, node.team.hosts, node.team.rank))
+        # torchrun would kill its workers 30 s after SIGTERM.
+        self._env.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", str(math.ceil(plan.grace_period)))
         self._env.update(plan.env, MLTRAIN_ATTEMPT=str(attempt))
         self._env.update(node.halt.run(lambda: read_secrets(plan, node.redactor)))
-        self._name_folders()
-        if plan.code or plan.inputs:
-            node.halt.run(self._fetch)
-        if plan.checkpoints:
-            self._restore(plan.checkpoints)
-        python = Python(
-            plan, self._env, self._folder, node.scratch, node.processes, node.halt, node.log.say
-        )
+        self._env["MLTRAIN_METRICS_FILE"] = self.metrics.file
+        if self._folder:
+            self._env["PWD"] = self._folder
+        if "TMPDIR" not in self._env and not os.access("/tmp", os.W_OK):
+            self._env["TMPDIR"] = node.scratch.path
+        node.halt.run(self._fetch)
+        self._open_folders()
+        python = Python(node, self._env, self._folder)
         python.prepare()
-        self._command = python.command
+        self._command = self._expanded(python.command)
         for line in plan.setup:
             ending = node.processes.run(["sh", "-c", line], self._env, self._folder)
             if ending.code:
-                raise ending.failure("setup_failed", f"The setup command {line!r}")
+                raise self._explained(ending.failure("setup_failed", f"The setup command {line!r}"))
 
     def run(self) -> None:
         """Return only if the command exited with 0, and of its own accord."""
@@ -81,93 +76,135 @@ class Training:
         if node.team.rank == 0:
             self._start_chores()
         try:
-            self.ending = node.processes.wait()
+            ending = node.processes.wait()
+            if not ending.code and node.processes.has_leftovers():
+                from .output.stragglers import wait_for_writers
+
+                wait_for_writers(node, self._written)
         except Failure as cause:
             node.team.announce(cause)
             node.log.say(f"Stopping the command, which has {node.plan.grace_period:g} s to end.")
             try:
-                if self._checkpoints:
-                    self._checkpoints.note_stop()
+                if self.checkpoints:
+                    self.checkpoints.folder.note_stop()
             finally:
                 self.ending = node.processes.stop(node.plan.grace_period)
             raise
-        if self.ending.code:
-            raise self.ending.failure("exit_code", "The command")
+        self.ending = ending
+        if ending.code:
+            raise self._explained(ending.failure("exit_code", "The command"))
+        if self.inputs:
+            self.inputs.check_at_end()
 
     def wind_down(self) -> None:
         """Leave nothing running, and read the last of the log and the metrics."""
         node = self._node
+        was_full = self._full_folder() is not None
+        node.scratch.free_reserve()
         if node.processes.end_all(node.plan.grace_period) and self.ending:
             node.log.say("Stopped the processes that were left running.")
         node.log.drain()
-        for chore in self._chores:
-            chore.stop()
+        if self._progress:
+            self._progress.stop()
+        if self.checkpoints and self.ending:
+            self.checkpoints.stop_watching()
+            says_so = bool(self.ending.code and _NO_ROOM.search(node.log.tail))
+            self.checkpoints.folder.note_end(self.ending, was_full or says_so)
         if node.team.rank == 0:
             self.metrics.finish()
 
-    def save_last_checkpoint(self) -> None:
-        if self._checkpoints and self.ending and self._node.team.rank == 0:
-            self._checkpoints.save_last(self.ending)
-
-    def _name_folders(self) -> None:
-        plan = self._node.plan
-        self._env["MLTRAIN_METRICS_FILE"] = self.metrics.file
-        if self._folder:
-            self._env["PWD"] = self._folder
-        if "TMPDIR" not in self._env and not os.access("/tmp", os.W_OK):
-            self._env["TMPDIR"] = self._node.scratch
-        if plan.output:
-            os.makedirs(self.output_folder)
-            self._env["MLTRAIN_OUTPUT_DIR"] = self.output_folder
-        places = {"MLTRAIN_OUTPUT_DIR": plan.output, "MLTRAIN_CHECKPOINT_DIR": plan.checkpoints}
-        if unset := [name for name, place in places.items() if not place]:
-            self._node.log.say(f"Not set, because the task has no storage=: {', '.join(unset)}.")
-
     def _fetch(self) -> None:
-        from .fetch import fetch_code, fetch_input
+        from .inputs.code import fetch_code
+        from .output.probe import try_uploads
 
         node, plan = self._node, self._node.plan
+        if node.team.rank == 0:
+            try_uploads(node)
         if plan.code and self._folder:
-            fetch_code(plan.code, plan, self._folder)
-        cache = os.path.join(plan.shared_dir or node.scratch, "inputs")
-        for name in plan.inputs:
-            self._env[input_variable(name)] = fetch_input(name, plan, cache, node.log.say)
+            fetch_code(plan.code, plan, self._folder, node.log.warn)
+        if plan.inputs or plan.input_terms:
+            from .inputs.keeper import Inputs
+
+            inputs = Inputs(node)
+            inputs.fetch()
+            self._env.update(inputs.variables)
+            self.inputs = inputs
+
+    def _open_folders(self) -> None:
+        node, plan = self._node, self._node.plan
+        locations = {"MLTRAIN_OUTPUT_DIR": plan.output, "MLTRAIN_CHECKPOINT_DIR": plan.checkpoints}
+        if unset := [name for name, location in locations.items() if not location]:
+            node.log.say(f"Not set, because the task has no storage=: {', '.join(unset)}.")
+        # Before the restore, which may fill this folder too.
+        output = plan.output and self._work_folder("output_dir", plan.output_dir, "output")
+        if plan.checkpoints:
+            self._restore(plan.checkpoints)
+        if output:
+            from .output.keeper import Output
+
+            self.output = Output(node, output, self.checkpoints, self._folder)
+
+    def _work_folder(self, argument: str, given: str | None, usual: str) -> WorkFolder:
+        node, start = self._node, self._folder or os.getcwd()
+        path = os.path.join(node.scratch.path, usual)
+        if given is not None:
+            path = os.path.join(start, given)
+        folder = WorkFolder(argument, path, node.scratch.path)
+        if folder.earlier and folder.path not in (start, *self._written):
+            node.log.warn(
+                f"{argument} holds files from before the command, which are stored only if it "
+                f"changes them: {show_names({name for name, *_ in folder.earlier})}."
+            )
+        self._env[f"MLTRAIN_{argument.upper()}"] = folder.path
+        self._written.append(folder.path)
+        return folder
 
     def _restore(self, location: Location) -> None:
-        from .checkpoints import QUIET_VARIABLE, Checkpoints, quiet_period
-        from .snapshots import Snapshots
+        from .checkpoints.keeper import QUIET_VARIABLE, Checkpoints, quiet_period
 
-        node, plan = self._node, self._node.plan
-        folder = self._env["MLTRAIN_CHECKPOINT_DIR"] = os.path.join(node.scratch, "checkpoints")
-        place = open_store(location, plan.rclone)
-        self._checkpoints = checkpoints = Checkpoints(
-            folder,
-            place,
-            Snapshots(place, plan, node.records, node.instance),
-            quiet_period(self._env.get(QUIET_VARIABLE)),
-            lambda: procfs.files_being_written(node.processes.pids(), folder),
-            node.log.say,
+        plan, quiet = self._node.plan, quiet_period(self._env.get(QUIET_VARIABLE))
+        folder = self._work_folder("checkpoint_dir", plan.checkpoint_dir, "checkpoints")
+        root, stamps = open_store(location, plan.rclone), self.inputs.stamps if self.inputs else {}
+        checkpoints = Checkpoints(self._node, folder, root, quiet, stamps)
+        # On a shared mount, a slow rank would take restored files for ones that lay there before.
+        self._node.team.wait_for_all("folders listed")
+        if resume_from := checkpoints.restore():
+            self._env[RESUME_VARIABLE] = resume_from
+        self.checkpoints = checkpoints
+
+    def _expanded(self, command: list[str]) -> list[str]:
+        absent = self.inputs.absent if self.inputs else ()
+        expanded, log = expand(command, self._env, absent), self._node.log
+        if expanded.left_out:
+            left_out = shlex.join(expanded.left_out)
+            is_checkpoint = RESUME_VARIABLE in left_out
+            causes = ["there is no checkpoint to resume from"] * is_checkpoint
+            causes += ["an optional input is absent"] * any(name in left_out for name in absent)
+            log.say(f"{' and '.join(causes).capitalize()}, so this is left out: {left_out}")
+        for name in sorted(set(expanded.unset)):
+            log.warn(f"${name} is not set, so the command gets it as text.")
+        return expanded.command
+
+    def _explained(self, failure: Failure) -> Failure:
+        if failure.reason == "out_of_memory" or not (folder := self._full_folder()):
+            return failure
+        return Failure(
+            "storage",
+            f"Disk full: there is no room left in {folder} on the node. {failure.message}",
+            exit_code=failure.exit_code,
+            status=failure.status,
+            advice="Give the job a larger disk, or have the script keep fewer checkpoints.",
         )
-        if node.team.rank == 0:
-            newest = node.halt.run(lambda: checkpoints.restore_newest(plan.checkpoints_are_users))
-            node.team.agree_on_checkpoint(newest)
-        elif name := node.team.agree_on_checkpoint(None):
-            node.halt.run(lambda: checkpoints.restore(name))
+
+    def _full_folder(self) -> str | None:
+        return next(filter(is_disk_full, [*self._written, self._node.scratch.path]), None)
 
     def _start_chores(self) -> None:
         say = self._node.log.say
-        self._chores.append(
-            Periodic(
-                self.metrics.follow,
-                _PROGRESS_INTERVAL,
-                lambda error: say(f"The metrics could not be read: {error}"),
-            )
+        self._progress = Periodic(
+            self.metrics.follow,
+            _PROGRESS_INTERVAL,
+            lambda error: say(f"The metrics could not be read: {error}"),
         )
-        if self._checkpoints:
-            self._chores.append(
-                Periodic(
-                    self._checkpoints.save_if_quiet,
-                    self._checkpoints.poll_interval,
-                    lambda error: say(f"The checkpoint could not be stored: {error}"),
-                )
-            )
+        if self.checkpoints:
+            self.checkpoints.watch()

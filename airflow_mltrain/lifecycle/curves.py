@@ -2,19 +2,24 @@
 
 import json
 import math
-from dataclasses import dataclass, field
+import sys
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+Points = dict[str, list[tuple[Finite, Finite]]]
 
 MOST_POINTS = 240
 MOST_CURVES = 24
 _AXES = ("step", "global_step", "iteration", "epoch")
 
 
-@dataclass
-class Curves:
+class Curves(Struct):
     axis: str | None = None
     """The metric that counts progress. With none, rows are counted."""
     rows: int = 0
-    points: dict[str, list[list[float]]] = field(default_factory=dict)
+    points: Points = {}
     position: float = 0
 
     def add(self, line: str) -> None:
@@ -41,7 +46,7 @@ def _is_plottable(name: str, value: object) -> bool:
     return fits and name.isprintable() and len(name) <= 200 and not name.startswith("__")
 
 
-def _extend(curve: list[list[float]], x: float, y: float) -> None:
+def _extend(curve: list[tuple[float, float]], x: float, y: float) -> None:
     # A training that resumes from a checkpoint goes over some steps again.
     while curve and curve[-1][0] >= x:
         curve.pop()
@@ -49,4 +54,4 @@ def _extend(curve: list[list[float]], x: float, y: float) -> None:
         # Widths that are powers of two nest, so thinning again and again leaves no gaps.
         width = 2.0 ** math.frexp((x - curve[0][0]) / (MOST_POINTS // 2))[1]
         curve[1:] = {point[0] // width: point for point in curve[1:]}.values()
-    curve.append([x, y])
+    curve.append((x, y))

@@ -1,28 +1,52 @@
 """All that is needed to wait for a job and give its result, without the task that made it."""
 
-from dataclasses import asdict, dataclass, field
-from typing import Self
+import re
+from functools import cached_property
+from typing import Any, Self
 
-from airflow_mltrain import backends, connections, handles
+from msgspec import UNSET, Struct, UnsetType, field
+
+from airflow_mltrain import backends
 from airflow_mltrain.backends.base import JobBackend
-from airflow_mltrain.errors import BadArgument
-from airflow_mltrain.handles import Json
-from airflow_mltrain.launch import Launch
-from airflow_mltrain.money import Price
-from airflow_mltrain.status import JobRef
+from airflow_mltrain.config import connections
+from airflow_mltrain.model.formats import Handle, Json
+from airflow_mltrain.model.hyperparameters import Values
+from airflow_mltrain.model.launch import Launch, output_of
+from airflow_mltrain.model.money import Price
+from airflow_mltrain.model.naming import JobIdentity
+from airflow_mltrain.model.status import JobRef, Scope
 
 
-@dataclass(frozen=True, kw_only=True)
-class JobHandle:
+class StoredJob(Struct, frozen=True):
+    """A `JobRef`, with its identity as the labels that the service holds."""
+
+    scope: Scope
+    id: str
+    labels: dict[str, str] = field(name="identity")
+    expires: float | None = None
+    url: str | None = None
+    notes: Json = {}
+
+    @classmethod
+    def of(cls, job: JobRef) -> Self:
+        return cls(job.scope, job.id, job.identity.to_labels(), job.expires, job.url, job.notes)
+
+
+class JobHandle(Handle, frozen=True, kw_only=True, dict=True, tag="job"):
     """As JSON, it is what a training operator returns with `wait=False`."""
+
+    FIX = "Pass the output of a training task that has wait=False."
 
     backend: str
     conn_id: str
-    job: JobRef
+    stored_job: StoredJob = field(name="job")
     task_id: str
     map_index: int = -1
-    env: dict[str, str] = field(default_factory=dict)
-    labels: dict[str, str] = field(default_factory=dict)
+    map_key: str | UnsetType = UNSET
+    env: dict[str, str] = {}
+    hyperparameters: Json | UnsetType = UNSET
+    """Left out if there are none, since the first release refuses a field that it lacks."""
+    labels: dict[str, str] = {}
     nodes: int = 1
     price: Price | None = None
     output_uri: str | None = None
@@ -31,21 +55,31 @@ class JobHandle:
     grace_period: float = 30
     budget_seconds: float | None = None
     """How long the job may run, if it is `max_cost` that decides."""
-    bare_secrets: dict[str, str] = field(default_factory=dict)
+    bare_secrets: dict[str, str] = {}
     """References to the secrets of a job that has no launcher to hide their values."""
+
+    def __post_init__(self) -> None:
+        JobIdentity.from_labels(self.stored_job.labels)
+
+    @cached_property
+    def job(self) -> JobRef:
+        job, identity = self.stored_job, JobIdentity.from_labels(self.stored_job.labels)
+        return JobRef(job.scope, job.id, identity, job.expires, job.url, job.notes)
 
     @classmethod
     def of(cls, launch: Launch, job: JobRef) -> Self:
         spec = launch.spec
         bare = {} if spec.launcher else spec.secrets
-        output = spec.output_of(job.identity.generation)
+        output = output_of(spec, job.identity.generation)
         return cls(
             backend=spec.backend,
             conn_id=spec.conn_id,
-            job=job,
+            stored_job=StoredJob.of(job),
             task_id=spec.task.task_id,
             map_index=spec.task.map_index,
+            map_key=spec.map_key or UNSET,
             env=connections.without_masked(dict(spec.env)),
+            hyperparameters=starred_hyperparameters(spec.hyperparameters) or UNSET,
             labels=dict(spec.labels),
             nodes=spec.nodes,
             price=spec.price,
@@ -61,16 +95,17 @@ class JobHandle:
         """Ask for it in each step, since an expired token makes a new one."""
         return backends.for_jobs(self.backend, self.conn_id)
 
-    def to_json(self) -> Json:
-        return handles.seal("job", {**asdict(self), "job": self.job.to_json()})
 
-    @classmethod
-    def from_json(cls, name: str, value: object) -> Self:
-        fix = "Pass the output of a training task that has wait=False."
-        fields = handles.unseal(name, value, "job", fix)
-        try:
-            fields["job"] = JobRef.from_json(fields["job"])
-            fields["price"] = fields["price"] and Price(**fields["price"])
-            return cls(**fields)
-        except (KeyError, TypeError, ValueError):
-            raise BadArgument(name, value, f"is not a whole job handle. {fix}") from None
+def starred_hyperparameters(values: Values) -> Json:
+    """Star what Airflow would: the secrets that it knows, and text under a name like `api_key`."""
+
+    def starred(name: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [starred(name, each) for each in value]
+        if isinstance(value, str):
+            # To Airflow, `tokenizer` holds a token and `api-key` no key.
+            name = re.sub("token(?=[a-z])", "", str(name).lower()).replace("-", "_")
+            return connections.without_masked({name: value})[name]
+        return value if connections.without_masked(str(value)) == str(value) else "***"
+
+    return {name: starred(name, value) for name, value in values.items()}

@@ -1,18 +1,21 @@
 """Reads a job's log from its service: in turn while the job runs, and at once when it ends."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from airflow_mltrain import clock, secrets, settings
-from airflow_mltrain.errors import Refused, Unavailable
-from airflow_mltrain.handles import Json
-from airflow_mltrain.launcher.redaction import Redactor
-from airflow_mltrain.lifecycle import sharing
-from airflow_mltrain.lifecycle.curves import Curves
-from airflow_mltrain.lifecycle.handle import JobHandle
-from airflow_mltrain.lifecycle.relay import Relay
-from airflow_mltrain.status import Pending
-from airflow_mltrain.units import parse_size
+from airflow_mltrain.config import secrets, settings
+from airflow_mltrain.launcher.log.redaction import Redactor
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.errors import Refused, Unavailable
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.secrets import parse_reference
+from airflow_mltrain.model.status import Pending
+from airflow_mltrain.model.units import parse_size
+
+from . import sharing
+from .curves import Curves
+from .handle import JobHandle
+from .relay import Relay
 
 log = logging.getLogger(__name__)
 
@@ -20,17 +23,20 @@ _LAST_LOG_ALLOWANCE = 60.0
 _READS_IN_ONE_STEP = 16
 
 
-def _new_relay() -> Relay:
+def new_relay() -> Relay:
     return Relay(parse_size("[mltrain] max_log_size", settings.get("max_log_size")))
 
 
 @dataclass
 class JobLog:
-    """Its lines go to `relay` and its metrics to `curves`. A read that fails fails no training."""
+    """Its lines go to `relay` and its metrics to `curves`. A read that fails fails no training.
 
-    cursor: Json = field(default_factory=dict)
-    relay: Relay = field(default_factory=_new_relay)
-    curves: Curves = field(default_factory=Curves)
+    It changes all three in place, since they are the fields of a `JobWatch`.
+    """
+
+    cursor: Json
+    relay: Relay
+    curves: Curves
 
     def __post_init__(self) -> None:
         self._turn: float | None = None
@@ -93,8 +99,9 @@ class JobLog:
     def _read(self, handle: JobHandle, ended: bool) -> bool:
         if self._redactor is None:
             self._redactor = _redactor_for(handle)
-        chunk = handle.open_backend().read_log(handle.job, self.cursor, ended)
-        self.cursor = chunk.cursor
+        chunk = handle.open_backend().read_log(handle.job, dict(self.cursor), ended)
+        self.cursor.clear()
+        self.cursor.update(chunk.cursor)
         if any(chunk.streams.values()):
             self._progressed = clock.now()
         for line in self.relay.feed(chunk.streams, self._redactor.hide):
@@ -110,7 +117,7 @@ class JobLog:
 def _redactor_for(handle: JobHandle) -> Redactor:
     """For a job that has no launcher to hide its secrets on the node."""
     redactor, bare = Redactor(), handle.bare_secrets
-    references = {name: secrets.parse_reference(name, ref) for name, ref in bare.items()}
+    references = {name: parse_reference(name, ref) for name, ref in bare.items()}
     for value in secrets.resolve_all(references).values():
         redactor.add(value)
     return redactor

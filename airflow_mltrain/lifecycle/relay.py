@@ -1,12 +1,13 @@
 """Copies a training's output into the task's log, as clean lines and in bounded amounts."""
 
 import logging
-import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
 
-from airflow_mltrain.launcher.report import PROGRESS_PREFIX
-from airflow_mltrain.units import show_size
+from msgspec import Struct
+
+from airflow_mltrain.launcher.protocol.report import PROGRESS_PREFIX, WARNING_PREFIX
+from airflow_mltrain.model.terminal import only_colours
+from airflow_mltrain.model.units import show_size
 
 log = logging.getLogger("airflow_mltrain.training")
 
@@ -19,16 +20,14 @@ _TAIL_WIDTH = 400
 # Airflow adds a time, a level and a logger's name, so a short line costs more than its text.
 _LINE_OVERHEAD = 100
 _CUT = " … (the line is cut here)"
-_CURSOR_MOVES = re.compile(r"\x1b\[[0-9;?]*[A-Za-ln-z]|[\x00-\x08\x0b-\x1a\x1c-\x1f]")
 
 
-@dataclass
-class Relay:
+class Relay(Struct):
     limit: int
     used: int = 0
-    unfinished: dict[str, str] = field(default_factory=dict)
+    unfinished: dict[str, str] = {}
     """By stream, the bytes of a line that has not ended, as Latin-1 so that JSON can hold them."""
-    tail: list[str] = field(default_factory=list)
+    tail: list[str] = []
 
     @property
     def is_full(self) -> bool:
@@ -41,7 +40,8 @@ class Relay:
             if line.startswith(PROGRESS_PREFIX):
                 progress.append(line.removeprefix(PROGRESS_PREFIX))
             else:
-                self._show(f"[{stream}] {line}" if stream else line)
+                level = logging.WARNING if line.startswith(WARNING_PREFIX) else logging.INFO
+                self._show(f"[{stream}] {line}" if stream else line, level)
         return progress
 
     def flush(self) -> list[str]:
@@ -55,15 +55,15 @@ class Relay:
             redrawn = b"\r" if rest.endswith(b"\r") else b""
             self.unfinished[stream] = (_last_drawn(rest) + redrawn).decode("latin-1")
             for line in map(_last_drawn, lines):
-                text = _CURSOR_MOVES.sub("", line[:LONGEST_LINE].decode(errors="replace"))
+                text = only_colours(line[:LONGEST_LINE].decode(errors="replace"))
                 yield stream, text + _CUT if len(line) > LONGEST_LINE else text
 
-    def _show(self, line: str) -> None:
+    def _show(self, line: str, level: int) -> None:
         self.tail.append(line[:_TAIL_WIDTH])
         del self.tail[:-_TAIL_LINES]
         if self.is_full:
             return
-        log.info("%s", line)
+        log.log(level, "%s", line)
         self.used += len(line) + _LINE_OVERHEAD
         if self.is_full:
             log.warning(

@@ -1,35 +1,35 @@
 """The service behind a connection, as a person sees it: every pool and job, and no one task."""
 
+import pkgutil
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol, Self, TypeVar
 
-from airflow_mltrain import backends, clock, connections
-from airflow_mltrain.backends.base import JobBackend, JobSurvey, PoolAdmin, PoolBackend, PoolStatus
-from airflow_mltrain.connections import LOCAL
-from airflow_mltrain.errors import BadArgument, TrainingFailed, Unavailable
-from airflow_mltrain.lifecycle.waiting import persist
-from airflow_mltrain.status import JobRef, JobStatus, Pending
-from airflow_mltrain.units import show_duration
+from msgspec import structs
+
+from airflow_mltrain import backends
+from airflow_mltrain.backends.base import (
+    FilesystemAdmin,
+    JobBackend,
+    JobSurvey,
+    PoolAdmin,
+    PoolBackend,
+    PoolStatus,
+)
+from airflow_mltrain.backends.description import Description
+from airflow_mltrain.config.connections import LOCAL
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.errors import BadArgument, TrainingFailed, Unavailable
+from airflow_mltrain.model.status import JobRef, JobStatus, Pending
+from airflow_mltrain.model.units import show_duration
+
+from .waiting import persist
 
 T = TypeVar("T")
 
-AZURE = "azure_batch"
 DEFAULT_TIMEOUT = 3600.0
 
 _LONGEST_OUTAGE = 20.0
-_BACKENDS_BY_TYPE = {
-    "azure": AZURE,
-    "azure_batch": AZURE,
-    "kubernetes": "kubernetes",
-    "google_cloud_platform": "vertex",
-}
-_OPTIONS = {
-    LOCAL: (),
-    AZURE: ("storage", "storage_conn_id"),
-    "kubernetes": ("namespace", "storage", "storage_conn_id"),
-    "vertex": ("project", "region", "impersonation_chain", "storage"),
-}
 
 
 class _Jobs(JobBackend, JobSurvey, Protocol): ...
@@ -47,22 +47,29 @@ class Service:
     backend: str
     conn_id: str
     where: Mapping[str, str] = field(default_factory=dict)
-    """Such as `namespace` or `region`."""
+    """The options of its description that were given."""
 
     @classmethod
     def behind(cls, conn_id: str, **options: str | None) -> Self:
         """Pick the backend by the connection's type. Options that are empty are left out."""
-        backend = LOCAL if conn_id == LOCAL else _backend_for(conn_id)
         where = {name: value for name, value in options.items() if value}
-        for name in sorted(where.keys() - _OPTIONS[backend]):
-            fix = f"has no meaning on the connection {conn_id!r} ({backend}). Leave it out."
-            raise BadArgument(name, where[name], fix)
-        backends.backend_class(backend)  # Says which extra to install.
-        return cls(backend, conn_id, where)
+        service = cls(backends.name_by_connection(conn_id), conn_id, where)
+        known = {*service.description.options, *service.description.storage_options}
+        for name in sorted(service.where.keys() - known):
+            fault = f"has no meaning on the connection {conn_id!r} ({service.backend})."
+            raise BadArgument(name, service.where[name], fault, "Leave it out.")
+        backends.backend_class(service.backend)  # Says what to install.
+        return service
 
     @property
-    def has_pools(self) -> bool:
-        return self.backend in (LOCAL, AZURE)
+    def description(self) -> Description:
+        return backends.describe(self.backend)
+
+    @property
+    def filesystems(self) -> list[FilesystemAdmin]:
+        """On this machine, folders play those of every backend."""
+        among = backends.installed().values() if self.backend == LOCAL else [self.description]
+        return [pkgutil.resolve_name(each.filesystems) for each in among if each.filesystems]
 
     @property
     def jobs(self) -> _Jobs:
@@ -72,23 +79,23 @@ class Service:
 
     @property
     def pools(self) -> _Pools:
-        if not self.has_pools:
-            fix = f"leads to {self.backend}, which has no pools of ours. Only Azure Batch has."
-            raise BadArgument("conn_id", self.conn_id, fix)
+        if not self.description.has_pools:
+            others = " or ".join(backends.describe(it).title for it in backends.clouds_with_pools())
+            fault = f"leads to {self.backend}, which has no pools of ours. Only {others} has."
+            raise BadArgument("conn_id", self.conn_id, fault)
         backend: _Pools = backends.open_backend(self.backend, self.conn_id)
         return backend
 
     def list_jobs(self) -> list[JobStatus]:
         """Give the newest first."""
         found = ask(lambda: self.jobs.jobs(self.where))
-        return sorted(found, key=lambda status: status.created, reverse=True)
+        return sorted(map(_with_caveat, found), key=lambda status: status.created, reverse=True)
 
     def list_pools(self) -> list[PoolStatus]:
         return sorted(ask(lambda: self.pools.pools()), key=lambda pool: pool.name)
 
     def find_pool(self, name: str) -> PoolStatus | None:
-        # Batch ignores the case of a pool's name.
-        fold = str.lower if self.backend == AZURE else str
+        fold = str.lower if self.description.pool_names_ignore_case else str
         return next((pool for pool in self.list_pools() if fold(pool.name) == fold(name)), None)
 
     def stop_job(self, job: JobRef, timeout: float) -> JobStatus | None:
@@ -121,10 +128,10 @@ def ask(step: Callable[[], T | Pending], timeout: float = DEFAULT_TIMEOUT) -> T:
         raise
 
 
-def _backend_for(conn_id: str) -> str:
-    conn_type = connections.get_connection(conn_id).conn_type
-    if conn_type not in _BACKENDS_BY_TYPE:
-        types = ", ".join(map(repr, _BACKENDS_BY_TYPE))
-        fix = f"is a connection of type {conn_type!r}. Name one of type {types}, or {LOCAL!r}."
-        raise BadArgument("conn_id", conn_id, fix)
-    return _BACKENDS_BY_TYPE[conn_type]
+def _with_caveat(status: JobStatus) -> JobStatus:
+    if not (problem := status.job.identity.unreadable):
+        return status
+    # One that has failed is shown by its failure, and it holds up its task just the same.
+    caveat, failure = f"Its labels cannot be read. {problem}", status.failure
+    failure = failure and structs.replace(failure, message=f"{caveat} {failure.message}")
+    return replace(status, detail=caveat, failure=failure)

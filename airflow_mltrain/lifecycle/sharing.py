@@ -4,10 +4,10 @@ import threading
 from collections import defaultdict
 from weakref import WeakKeyDictionary
 
-from airflow_mltrain import clock
 from airflow_mltrain.backends.base import JobBackend
-from airflow_mltrain.errors import Unavailable
-from airflow_mltrain.status import JobStatus, Scope
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.errors import Unavailable
+from airflow_mltrain.model.status import JobStatus, Scope
 
 
 class Listing:
@@ -47,24 +47,9 @@ class Listing:
         self._latest, self._answered = (asked, by_key), clock.now()
 
 
-class LogTurns:
-    """Hands out evenly spaced times at which to read a log, first come, first served."""
-
-    def __init__(self, per_minute: float) -> None:
-        self._gap = 60 / per_minute
-        self._next = float("-inf")
-        self._lock = threading.Lock()
-
-    def take(self) -> float:
-        with self._lock:
-            turn = max(self._next, clock.now())
-            self._next = turn + self._gap
-            return turn
-
-
 _lock = threading.Lock()
 _listings: WeakKeyDictionary[JobBackend, dict[object, Listing]] = WeakKeyDictionary()
-_log_turns: WeakKeyDictionary[JobBackend, LogTurns] = WeakKeyDictionary()
+_next_log_turn: WeakKeyDictionary[JobBackend, float] = WeakKeyDictionary()
 _MOST_SCOPES = 1024
 
 
@@ -78,6 +63,8 @@ def listing(backend: JobBackend, scope: Scope) -> Listing:
 
 
 def log_turn(backend: JobBackend) -> float:
+    """Hand out evenly spaced times at which to read a log, first come, first served."""
     with _lock:
-        turns = _log_turns.setdefault(backend, LogTurns(backend.log_reads_per_minute))
-    return turns.take()
+        turn = max(_next_log_turn.get(backend, 0.0), clock.now())
+        _next_log_turn[backend] = turn + 60 / backend.log_reads_per_minute
+        return turn

@@ -5,18 +5,28 @@ from collections.abc import Sequence
 from dataclasses import replace
 from enum import Enum, auto
 
-from airflow_mltrain import backends, clock, secrets
+from airflow_mltrain import backends
 from airflow_mltrain.backends.base import JobBackend
-from airflow_mltrain.errors import AlreadyExists, Reason, Refused, TrainingFailed
-from airflow_mltrain.handles import Json
-from airflow_mltrain.launch import Launch
-from airflow_mltrain.lifecycle.handle import JobHandle
-from airflow_mltrain.lifecycle.verdict import ADVICE, Ending, with_advice
-from airflow_mltrain.lifecycle.waiting import persist
-from airflow_mltrain.naming import Generation, History, JobIdentity
-from airflow_mltrain.spec import WIND_DOWN, JobSpec
-from airflow_mltrain.status import JobStatus, Pending, Scope, State
-from airflow_mltrain.units import show_duration
+from airflow_mltrain.config import secrets
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.errors import (
+    AlreadyExists,
+    Reason,
+    Refused,
+    TrainingFailed,
+    UnreadableJob,
+)
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.launch import Launch
+from airflow_mltrain.model.naming import Generation, History, JobIdentity
+from airflow_mltrain.model.spec import WIND_DOWN, JobSpec
+from airflow_mltrain.model.status import JobStatus, Pending, Scope, State
+from airflow_mltrain.model.units import show_duration
+from airflow_mltrain.model.urls import Url
+
+from .handle import JobHandle
+from .verdict import ADVICE, Ending, with_advice
+from .waiting import persist
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +72,11 @@ def newest(jobs: Sequence[JobStatus]) -> JobStatus | None:
     )
 
 
+def readable(jobs: Sequence[JobStatus]) -> list[JobStatus]:
+    """Give the jobs whose generation is known. Only those may a task follow or cancel."""
+    return [each for each in jobs if not each.job.identity.unreadable]
+
+
 def render(spec: JobSpec) -> Json:
     """Give the native requests for a first job, with no connection and no secret."""
     identity = JobIdentity(spec.task.key, 1, spec.generation, spec.digest)
@@ -79,7 +94,7 @@ def submit_or_attach(spec: JobSpec, successor: JobIdentity | None = None) -> Job
 def cancel_jobs(spec: JobSpec) -> None:
     """Cancel whatever is live under this task's key, unless it is a later generation's."""
     backend = backends.for_jobs(spec.backend, spec.conn_id)
-    for each in backend.find(backend.scope(spec), spec.task.key):
+    for each in readable(backend.find(backend.scope(spec), spec.task.key)):
         if each.state.is_live and not spec.generation.precedes(each.job.identity.generation):
             log.info("Cancelling job %s.", each.job.identity.name)
             backend.cancel(each.job)
@@ -92,6 +107,7 @@ class _Submission:
         self._intended = successor
         """A job that may exist by now. It is ours even if it has already failed."""
         self._stop_by: float | None = None
+        self._previous: Url | None = None
 
     @property
     def _backend(self) -> JobBackend:
@@ -101,6 +117,7 @@ class _Submission:
         spec = self._spec
         scope = self._backend.scope(spec)
         jobs = self._backend.find(scope, spec.task.key)
+        _check_readable(jobs)
         found = newest(jobs)
         step = next_step(found, spec.generation)
         if found is None:
@@ -115,7 +132,7 @@ class _Submission:
         generation, history = spec.generation, History()
         if step is Step.JUDGE:
             ending = self._ending(found)
-            if success := found if ending.failure is None else self._twin_that_succeeded(jobs):
+            if success := found if ending.failure is None else self._duplicate_that_succeeded(jobs):
                 return self._attach(success, jobs)
             generation = found.job.identity.generation
             history = replace(ending.history, preemptions=0, run_seconds=0)
@@ -127,7 +144,7 @@ class _Submission:
     def _ending(self, status: JobStatus) -> Ending:
         return Ending(self._handle(status), status, self._backend.report(status.job))
 
-    def _twin_that_succeeded(self, jobs: Sequence[JobStatus]) -> JobStatus | None:
+    def _duplicate_that_succeeded(self, jobs: Sequence[JobStatus]) -> JobStatus | None:
         """Where a service let two jobs run, the one that does not count may have done the work."""
         for each in jobs:
             is_current = not each.job.identity.generation.precedes(self._spec.generation)
@@ -149,12 +166,24 @@ class _Submission:
         return JobIdentity(self._spec.task.key, sequence, generation, self._spec.digest, history)
 
     def _launch(self, identity: JobIdentity) -> Launch:
-        return Launch(self._spec, identity, self._secret_values)
+        return Launch(self._spec, identity, self._secret_values, self._previous)
+
+    def _look_at_inputs(self, generation: Generation) -> None:
+        """Only where a job is to be made. One that runs has its data, whatever became of that."""
+        if self._spec.input_options:
+            from .inputs import require_inputs
+
+            require_inputs(self._spec)
+        if self._spec.previous_outputs:
+            from .previous import previous_output
+
+            self._previous = previous_output(self._spec, generation)
 
     def _handle(self, status: JobStatus) -> JobHandle:
         return JobHandle.of(self._launch(status.job.identity), status.job)
 
     def _submit(self, scope: Scope, identity: JobIdentity) -> JobHandle | Pending:
+        self._look_at_inputs(identity.generation)
         launch = self._launch(identity)
         _check_limits(launch)
         self._intended = identity
@@ -163,7 +192,7 @@ class _Submission:
         except AlreadyExists:
             return self._wait(f"The name {identity.name} is taken, so we look for that job.")
         except TrainingFailed as error:
-            raise TrainingFailed(error.reason, with_advice(error), error.retryable) from None
+            raise with_advice(error) from None
         log.info("Submitted job %s. %s", identity.name, status.job.url or "")
         return self._handle(status)
 
@@ -173,14 +202,18 @@ class _Submission:
             if other is not found and other.state.is_live:
                 self._backend.cancel(other.job)
         if found.state in (State.QUEUED, State.RUNNING):
+            if found.state is State.QUEUED and self._spec.previous_outputs:
+                from .previous import chosen_output
+
+                self._previous = chosen_output(self._spec, identity.generation)
             self._backend.repair(found.job, self._launch(identity))
         log.info(
             "Attached to job %s, which is %s. %s", identity.name, found.state, found.job.url or ""
         )
         if identity.digest != self._spec.digest:
             log.warning(
-                "The task's command, image, code, env or inputs have changed since that job was "
-                "submitted. Clear the task to train with the new ones."
+                "The task's command, hyperparameters, image, code, env, inputs or folders have "
+                "changed since that job was submitted. Clear the task to train with the new ones."
             )
         return self._handle(found)
 
@@ -197,9 +230,17 @@ class _Submission:
             raise TrainingFailed(
                 Reason.LOST,
                 f"{detail} That has lasted {show_duration(allowed)}, and no second job is started "
-                "beside it.\nWhat to do: Delete that job by hand, then clear the task.",
+                "beside it.",
+                fix="Delete that job by hand, then clear the task.",
             )
         return Pending(detail)
+
+
+def _check_readable(jobs: Sequence[JobStatus]) -> None:
+    """One that has ended counts too: it may have succeeded, or have used up the budget."""
+    for each in jobs:
+        if problem := each.job.identity.unreadable:
+            raise UnreadableJob(each.job.id, each.state.value, problem)
 
 
 def _check_limits(launch: Launch) -> None:
@@ -208,8 +249,9 @@ def _check_limits(launch: Launch) -> None:
         reason = Reason(launch.limit_reason)
         raise TrainingFailed(
             reason,
-            f"The task's earlier jobs left no time for another.\nWhat to do: {ADVICE[reason]}",
+            "The task's earlier jobs left no time for another.",
             retryable=reason is not Reason.BUDGET,
+            fix=ADVICE[reason],
         )
     if spec.price:
         most = spec.price.most(spec.nodes, launch.hard_limit)

@@ -1,18 +1,25 @@
 """Decides whether a job that has ended succeeded, and if not, says why and what to do."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import ceil
+from typing import Any
 
-from airflow_mltrain import handles
-from airflow_mltrain.errors import Reason, TrainingFailed
-from airflow_mltrain.handles import Json
-from airflow_mltrain.launcher.report import Report
-from airflow_mltrain.lifecycle.handle import JobHandle
-from airflow_mltrain.naming import History
-from airflow_mltrain.status import Failure, JobStatus, State
+from msgspec.structs import replace
 
+from airflow_mltrain.launcher.protocol.report import Report
+from airflow_mltrain.model.errors import Reason, TrainingFailed
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.naming import History
+from airflow_mltrain.model.results import Result
+from airflow_mltrain.model.status import Failure, JobStatus, State
+from airflow_mltrain.model.terminal import only_colours
+
+from .handle import JobHandle
+
+# None of these may promise a checkpoint. Only the launcher knows, and says so in `Report.kept`.
 ADVICE = {
-    Reason.EXIT_CODE: "Fix what the log shows, then clear the task.",
+    Reason.EXIT_CODE: "Fix what the log shows, then clear the task. To go on from a checkpoint "
+    'after a change to the code or settings, set resume_mode="always".',
     Reason.OUT_OF_MEMORY: "Raise memory=, choose a larger machine, or use smaller batches.",
     Reason.PREEMPTED: "Raise max_preemptions= or retries=, or use nodes that are not spot.",
     Reason.NO_CAPACITY: "Ask for less, try another machine or region, or raise max_queue_time=.",
@@ -20,10 +27,10 @@ ADVICE = {
     Reason.IMAGE_PULL: "Check the image's name and tag, and the credentials for its registry.",
     Reason.SETUP_FAILED: "Fix the step that failed in setup=, requirements=, code= or the mounts.",
     Reason.STORAGE: "Check that the place exists, has room, and that the job may use it.",
-    Reason.DEADLINE: "Raise max_runtime=, or on a pool its lease=. The checkpoint is kept.",
-    Reason.BUDGET: "Raise max_cost= and clear the task. It goes on from its last checkpoint.",
-    Reason.CANCELLED: "If nobody meant to stop it, clear the task to go on from its checkpoint.",
-    Reason.LOST: "Clear the task to go on from its checkpoint.",
+    Reason.DEADLINE: "Raise max_runtime=, or on a pool its lease=.",
+    Reason.BUDGET: "Raise max_cost= and clear the task.",
+    Reason.CANCELLED: "If nobody meant to stop it, clear the task.",
+    Reason.LOST: "Clear the task to start it again.",
 }
 
 
@@ -59,6 +66,8 @@ class Ending:
         given = self.status.failure or Failure(Reason.LOST, "The service gave no reason.")
         if reported and reported.reason in (Reason.DEADLINE, Reason.BUDGET):
             return reported
+        if reported and reported.reason is given.reason and reported.advice:
+            given = replace(given, advice=reported.advice)
         # The service sees only the launcher's exit code, and the launcher knows what it meant.
         return reported if reported and given.reason is Reason.EXIT_CODE else given
 
@@ -67,11 +76,16 @@ class Ending:
         report = self.report
         return report if report and report.job == self.handle.job.identity.name else None
 
+    @property
+    def kept(self) -> str:
+        """What of a failed job's work is stored, and where. It holds whoever names the reason."""
+        return self.own_report.kept if self.own_report else ""
+
     def _reported_failure(self) -> Failure | None:
         if (report := self.own_report) is None or report.succeeded:
             return None
         reason = Reason(report.reason) if report.reason in ADVICE else Reason.EXIT_CODE
-        return Failure(reason, report.message, report.retryable)
+        return Failure(reason, report.message, report.retryable, report.advice)
 
     @property
     def _used_up_budget(self) -> bool:
@@ -107,41 +121,47 @@ class Ending:
         return {"node_seconds": node_seconds, "cost": cost}
 
     @property
-    def result(self) -> Json:
+    def result(self) -> Result:
         handle = self.handle
         report = self.report if self.report and self.report.succeeded else None
-        metrics = report.metrics if report else {}
-        return {
-            "version": handles.VERSION,
-            "state": "succeeded",
-            "exit_code": 0,
-            "output_uri": report.output_uri if report else handle.output_uri,
-            "metrics": _storable(metrics),
-            "attempts": max(1, self.history.attempts),
-            "map_index": handle.map_index,
-            "env": handle.env,
-            "labels": handle.labels,
+        return Result(
+            output_uri=report.output_uri if report else handle.output_uri,
+            output_is_checkpoint=report.output_is_checkpoint if report else False,
+            metrics=_storable(report.metrics if report else {}),
+            attempts=max(1, self.history.attempts),
+            map_index=handle.map_index,
+            map_key=handle.map_key or None,
+            inputs=report.inputs if report else {},
+            env=handle.env,
+            hyperparameters=handle.hyperparameters or {},
+            labels=handle.labels,
+            url=handle.job.url,
             **self.usage,
-            "url": handle.job.url,
-        }
+        )
 
 
-def explain(handle: JobHandle, failure: Failure, log_tail: str) -> str:
+def explain(handle: JobHandle, failure: Failure, log_tail: str, kept: str = "") -> TrainingFailed:
     parts = [f"Job {handle.job.identity.name} failed. {failure.message}".rstrip()]
     if log_tail.strip():
         lines = log_tail.strip("\n").split("\n")
         parts += ["The end of its log:", *(f"  | {line}" for line in lines)]
+    if kept:
+        parts.append(kept)
     if handle.job.url:
         parts.append(f"More: {handle.job.url}")
-    return "\n".join([*parts, f"What to do: {failure.advice or ADVICE[failure.reason]}"])
+    error = TrainingFailed(
+        failure.reason.value, "\n".join(parts), failure.retryable, failure.advice
+    )
+    return with_advice(error)
 
 
-def with_advice(error: TrainingFailed) -> str:
-    message: str = error.args[1]
-    return message if "What to do" in message else f"{message}\nWhat to do: {ADVICE[error.reason]}"
+def with_advice(error: TrainingFailed) -> TrainingFailed:
+    """Give it the usual fix for its reason, if it has none, and make it fit for a terminal."""
+    message, fix = only_colours(error.message), only_colours(error.fix or ADVICE[error.reason])
+    return TrainingFailed(error.reason.value, message, error.retryable, fix)
 
 
-def _storable(value: object) -> object:
+def _storable(value: object) -> Any:
     """Leave out what XCom would take for an encoded object, or PostgreSQL would refuse."""
     if isinstance(value, dict):
         kept = {name: each for name, each in value.items() if not name.startswith("__")}

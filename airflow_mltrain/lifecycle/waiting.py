@@ -1,17 +1,27 @@
 """One poll step for every kind of wait, whether a worker, a sensor or a trigger takes it."""
 
-import importlib
 import logging
-from abc import ABC, abstractmethod
+import pkgutil
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, Self, TypeVar
 
-from airflow_mltrain import backends, clock, handles
-from airflow_mltrain.errors import Reason, Refused, SignInExpired, TrainingFailed, Unavailable
-from airflow_mltrain.handles import Json
-from airflow_mltrain.status import Pending
-from airflow_mltrain.units import show_duration
+import msgspec
+
+from airflow_mltrain import backends
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.errors import (
+    BadArgument,
+    Reason,
+    Refused,
+    SignInExpired,
+    TimedOut,
+    TrainingFailed,
+    Unavailable,
+)
+from airflow_mltrain.model.formats import SAME_RELEASE, Handle, Json
+from airflow_mltrain.model.status import Pending
+from airflow_mltrain.model.units import show_duration
+from airflow_mltrain.model.waits import Done, Wait
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -23,62 +33,18 @@ _TIME_TO_STOP = 40.0  # Batch lets a pool be resized only once in 30 seconds.
 
 # Stored triggers hold these names, so a class may move but its name here stays.
 _KINDS = {
-    "account-ready": "lifecycle.resources:AccountReady",
-    "filesystem-gone": "lifecycle.resources:FilesystemGone",
-    "filesystem-ready": "lifecycle.resources:FilesystemReady",
-    "job": "lifecycle.watch:JobWatch",
-    "pool-ready": "lifecycle.leases:PoolReady",
-    "pool-release": "lifecycle.leases:PoolRelease",
+    "job": f"{__package__}.watch:JobWatch",
+    "pool-ready": f"{__package__}.leases:PoolReady",
+    "pool-release": f"{__package__}.leases:PoolRelease",
 }
-
-
-@dataclass(frozen=True)
-class Done:
-    value: Any = None
-    """Plain JSON."""
-
-
-class TimedOut(Exception):
-    """The time that Airflow gave the task has passed."""
-
-
-@dataclass
-class Wait(ABC):
-    """Something to wait for. Its fields are plain JSON, and go into a trigger's row: no secrets.
-
-    A wait may be restarted from its first state, and two copies of it may run at once.
-    """
-
-    kind: ClassVar[str]
-    is_handed_on: ClassVar[bool] = True
-    """Whether later tries and tasks use what it waits for, as they do a pool."""
-
-    @abstractmethod
-    def step(self, interval: float) -> Pending | Done:
-        """Look once, and never sleep. The next look is about `interval` seconds away."""
-
-    def abandon(self) -> Pending | None:
-        """Take a step toward stopping what is waited for, since nobody will wait any longer."""
-        return None
-
-    def news(self) -> Json | None:
-        """Give what the UI should show, if it has changed."""
-        return None
-
-    def to_json(self) -> Json:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, fields: Json) -> Self:
-        return cls(**fields)
 
 
 class Outage:
     """Backs off while a service cannot answer, and gives up in the end."""
 
-    def __init__(self, limit: float, began: float | None = None) -> None:
+    def __init__(self, limit: float) -> None:
         self._limit = limit
-        self.began = began
+        self.began: float | None = None
 
     def delay_after(self, error: Unavailable) -> float:
         if isinstance(error, SignInExpired):
@@ -90,8 +56,8 @@ class Outage:
         if lasted > self._limit:
             raise TrainingFailed(
                 Reason.LOST,
-                f"The service has not answered for {show_duration(lasted)}: {error}\n"
-                "What to do: Check the connection and the service's status page. A retry attaches "
+                f"The service has not answered for {show_duration(lasted)}: {error}",
+                fix="Check the connection and the service's status page. A retry attaches "
                 "to whatever is still running, and that stops at its own time limit in any case.",
             ) from error
         return max(error.retry_after or 0, min(max(1.0, lasted / 2), _LONGEST_BACKOFF))
@@ -119,8 +85,21 @@ def persist(step: Callable[[], T | Pending], limit: float = LONGEST_OUTAGE_ON_A_
         clock.sleep(1.0 if answer.after is None else answer.after)
 
 
+class _StoredPoller(Handle, frozen=True, tag="wait"):
+    FIX = "Clear the task."
+
+    wait_kind: str = msgspec.field(name="for")
+    state: Any
+    """The fields of a `Wait` of that kind."""
+    poll_interval: float
+    deadline: float | None
+    began: float
+    outage_began: float | None
+    shown: str
+
+
 class Poller:
-    """Paces a wait, sees it through outages, and ends it at `deadline`."""
+    """Paces a wait, sits out outages, and ends it at `deadline`."""
 
     def __init__(self, wait: Wait, poll_interval: float, deadline: float | None = None) -> None:
         self.wait = wait
@@ -163,27 +142,19 @@ class Poller:
         return interval if answer.after is None else answer.after
 
     def to_json(self) -> Json:
-        return handles.seal(
-            "wait",
-            {
-                "for": self.wait.kind,
-                "state": self.wait.to_json(),
-                "poll_interval": self._poll_interval,
-                "deadline": self.deadline,
-                "began": self._began,
-                "outage_began": self._outage.began,
-                "shown": self._shown,
-            },
-        )
+        times = self._poll_interval, self.deadline, self._began, self._outage.began
+        return _StoredPoller(self.wait.KIND, self.wait, *times, self._shown).to_json()
 
     @classmethod
-    def from_json(cls, stored: Json) -> Self:
-        fields = handles.unseal("trigger", stored, "wait", "Clear the task.")
-        module, _, name = _KINDS[fields["for"]].partition(":")
-        kind: type[Wait] = getattr(importlib.import_module(f"airflow_mltrain.{module}"), name)
-        poller = cls(kind.from_json(fields["state"]), fields["poll_interval"], fields["deadline"])
-        poller._began, poller._shown = fields["began"], fields["shown"]
-        poller._outage.began = fields["outage_began"]
+    def from_json(cls, fields: Json) -> Self:
+        stored = _StoredPoller.from_json("trigger", fields)
+        kind = pkgutil.resolve_name(_KINDS.get(stored.wait_kind) or backends.wait(stored.wait_kind))
+        try:
+            poller = cls(msgspec.convert(stored.state, kind), stored.poll_interval, stored.deadline)
+        except msgspec.ValidationError as error:
+            raise BadArgument("trigger", "…", f"cannot be read: {error}.", SAME_RELEASE) from None
+        poller._began, poller._shown = stored.began, stored.shown
+        poller._outage.began = stored.outage_began
         return poller
 
 

@@ -1,48 +1,53 @@
 """Follows one job to its end, and stops it if it can never succeed."""
 
 import logging
-from dataclasses import asdict, dataclass, field, replace
-from typing import Self
+from dataclasses import replace
 
-from airflow_mltrain import clock, connections
+from msgspec import field, structs
+
 from airflow_mltrain.backends.base import JobBackend
-from airflow_mltrain.errors import Reason
-from airflow_mltrain.handles import Json
-from airflow_mltrain.lifecycle import sharing
-from airflow_mltrain.lifecycle.curves import Curves
-from airflow_mltrain.lifecycle.handle import JobHandle
-from airflow_mltrain.lifecycle.job_log import JobLog
-from airflow_mltrain.lifecycle.progress import describe
-from airflow_mltrain.lifecycle.relay import Relay
-from airflow_mltrain.lifecycle.submit import STOP_ALLOWANCE, newest
-from airflow_mltrain.lifecycle.verdict import Ending, explain
-from airflow_mltrain.lifecycle.waiting import Done, Wait
-from airflow_mltrain.status import Failure, JobStatus, Pending, State
-from airflow_mltrain.units import show_duration
+from airflow_mltrain.config import connections
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.errors import Reason
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.status import Failure, JobStatus, Pending, State
+from airflow_mltrain.model.terminal import only_colours
+from airflow_mltrain.model.units import show_duration
+from airflow_mltrain.model.waits import Done, Wait
+
+from . import sharing
+from .curves import Curves
+from .handle import JobHandle, StoredJob
+from .job_log import JobLog, new_relay
+from .progress import describe
+from .relay import Relay
+from .submit import STOP_ALLOWANCE, newest, readable
+from .verdict import Ending, explain
 
 log = logging.getLogger(__name__)
 
 _OVERDUE = 120.0
 
 
-@dataclass
 class JobWatch(Wait):
-    """Ends with `{"result"}`, or with `{"failure", "successor"}`."""
+    """Ends with `{"result"}`, or with `{"failure", "fix", "successor"}`."""
 
-    kind = "job"
-    is_handed_on = False
+    KIND = "job"
+    OUTLIVES_TRY = False
 
     handle: JobHandle
     streams_log: bool = True
     """Whether to read the log before the job ends."""
-    job_log: JobLog = field(default_factory=JobLog)
+    cursor: Json = {}
+    relay: Relay = field(default_factory=new_relay)
+    curves: Curves = field(default_factory=Curves)
     unqueued_at: float = 0.0
     """When the job was last seen doing something other than wait for capacity."""
-    doom: Failure | None = None
-    """Why we cancelled the job."""
-    doomed_at: float = 0.0
+    cancel_reason: Failure | None = field(default=None, name="doom")
+    cancelled_at: float = field(default=0.0, name="doomed_at")
 
     def __post_init__(self) -> None:
+        self.job_log = JobLog(self.cursor, self.relay, self.curves)
         self._began = clock.now()
         self._ending: Ending | None = None
         self._summary: Json = {"state": State.QUEUED.value}
@@ -72,11 +77,11 @@ class JobWatch(Wait):
         log.info("Cancelling job %s.", self.handle.job.identity.name)
         self._backend.cancel(self.handle.job)
 
-    def news(self) -> Json | None:
-        if (current := (self._summary, self.job_log.curves.rows)) == self._told:
+    def progress(self) -> Json | None:
+        if (current := (self._summary, self.curves.rows)) == self._told:
             return None
         self._told = current
-        return describe(self.handle, **self._summary, curves=asdict(self.job_log.curves))
+        return describe(self.handle, **self._summary, curves=self.curves)
 
     def _look(self, interval: float) -> JobStatus | Pending | None:
         job, backend = self.handle.job, self._backend
@@ -96,14 +101,16 @@ class JobWatch(Wait):
     def _look_closely(self) -> JobStatus | None:
         """Ask for this job alone. Where a lost reply or a slow worker made a second, keep one."""
         job, backend = self.handle.job, self._backend
-        jobs = backend.find(job.scope, job.identity.key)
+        jobs = readable(backend.find(job.scope, job.identity.key))
         own = next((each for each in jobs if each.job.id == job.id), None)
         if own is None and (own := backend.status(job)):
+            # The handle knows whose job it is, whatever has become of its labels.
+            own = replace(own, job=replace(own.job, identity=job.identity))
             jobs = [*jobs, own]
         keeper, generation = newest(jobs), job.identity.generation
         for other in jobs:
-            is_spare = other is not keeper and other.state in (State.QUEUED, State.RUNNING)
-            if is_spare and not generation.precedes(other.job.identity.generation):
+            is_duplicate = other is not keeper and other.state in (State.QUEUED, State.RUNNING)
+            if is_duplicate and not generation.precedes(other.job.identity.generation):
                 log.warning("Job %s is a second one for this task: cancelling it.", other.job.id)
                 backend.cancel(other.job)
         if own is None or keeper is None or keeper is own:
@@ -116,21 +123,22 @@ class JobWatch(Wait):
         ):
             return own
         log.info("Following job %s instead.", keeper.job.id)
-        self.handle, self.job_log.cursor = replace(self.handle, job=keeper.job), {}
+        self.handle = structs.replace(self.handle, stored_job=StoredJob.of(keeper.job))
+        self.cursor.clear()
         return keeper
 
     def _follow(self, status: JobStatus) -> Pending:
         if status.queued_since is None:
             self.unqueued_at = clock.now()
-        if self.doom is None and (doom := self._reason_to_stop(status)):
-            log.warning("Stopping the job. %s", doom.message)
-            self.doom, self.doomed_at = doom, clock.now()
-        if self.doom and status.state is not State.STOPPING:
+        if self.cancel_reason is None and (reason := self._reason_to_stop(status)):
+            log.warning("Stopping the job. %s", only_colours(reason.message))
+            self.cancel_reason, self.cancelled_at = reason, clock.now()
+        if self.cancel_reason and status.state is not State.STOPPING:
             self._backend.cancel(self.handle.job)
         if self.streams_log and status.state is not State.QUEUED:
             self.job_log.read_in_turn(self.handle)
         self._summarise(status)
-        return Pending(f"The job is {status.state}. {status.detail}".rstrip())
+        return Pending(only_colours(f"The job is {status.state}. {status.detail}".rstrip()))
 
     def _summarise(self, status: JobStatus) -> None:
         since = self._summary.get("running_since")
@@ -158,22 +166,23 @@ class JobWatch(Wait):
 
     def _will_not_stop(self) -> bool:
         allowed = self.handle.grace_period + STOP_ALLOWANCE
-        return self.doom is not None and clock.now() - self.doomed_at > allowed
+        return self.cancel_reason is not None and clock.now() - self.cancelled_at > allowed
 
     def _conclude(self, ending: Ending) -> Json:
         self.job_log.flush()
         if (failure := ending.failure) is None:
-            result = ending.result
+            result = ending.result.to_json()
             shown = ("state", "attempts", "node_seconds", "cost", "output_uri", "metrics")
             self._summary = {name: result[name] for name in shown}
             return {"result": result}
-        failure = self.doom or failure
+        failure = self.cancel_reason or failure
         tail = self.job_log.tail(ending.own_report.log_tail if ending.own_report else "")
-        message = explain(self.handle, failure, connections.without_masked(tail))
+        kept = connections.without_masked(ending.kept)
+        error = explain(self.handle, failure, connections.without_masked(tail), kept)
         self._summary = {
             "state": State.FAILED.value,
             "reason": failure.reason.value,
-            "detail": connections.without_masked(failure.message),
+            "detail": f"{connections.without_masked(failure.message)} {kept}".strip(),
             "advice": failure.advice,
             "attempts": ending.history.attempts,
             **ending.usage,
@@ -181,22 +190,7 @@ class JobWatch(Wait):
         identity = self.handle.job.identity
         successor = replace(identity, sequence=identity.sequence + 1, history=ending.history)
         return {
-            "failure": [failure.reason.value, message, failure.retryable],
+            "failure": error.args,
+            "fix": error.fix,
             "successor": successor.to_labels(),
         }
-
-    def to_json(self) -> Json:
-        fields = asdict(self)
-        job_log = fields.pop("job_log")
-        return {**fields, **job_log, "handle": self.handle.to_json()}
-
-    @classmethod
-    def from_json(cls, fields: Json) -> Self:
-        fields, doom = dict(fields), fields["doom"]
-        relay, curves = Relay(**fields.pop("relay")), Curves(**fields.pop("curves"))
-        decoded = {
-            "handle": JobHandle.from_json("job", fields["handle"]),
-            "job_log": JobLog(fields.pop("cursor"), relay, curves),
-            "doom": doom and Failure(**{**doom, "reason": Reason(doom["reason"])}),
-        }
-        return cls(**{**fields, **decoded})

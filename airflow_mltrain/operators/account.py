@@ -1,20 +1,19 @@
 """`ProvisionBatchAccount`: the account that a pool lives in."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
 from airflow.sdk import Context
 
-from airflow_mltrain import azure, clock, lifecycle, overrides, units
-from airflow_mltrain.connections import LOCAL
-from airflow_mltrain.handles import Json
-from airflow_mltrain.operators import arguments
-from airflow_mltrain.operators.arguments import Duration
-from airflow_mltrain.operators.base import Parser, fields_of
-from airflow_mltrain.operators.failing import fails_fast
-from airflow_mltrain.operators.waiting import WaitingOperator
+from airflow_mltrain.backends.azure import arguments as azure
+from airflow_mltrain.model.formats import Json
+
+from . import types
+from .failing import fails_fast
+from .types import Parse
+from .waiting import WaitingOperator
+
+if TYPE_CHECKING:
+    from airflow_mltrain.backends.azure.waits import AccountReady
 
 
 class ProvisionBatchAccount(WaitingOperator):
@@ -39,66 +38,41 @@ class ProvisionBatchAccount(WaitingOperator):
     :param poll_interval: The longest time between two looks at the account.
     """
 
-    ARGUMENTS: ClassVar[dict[str, Parser]] = {
-        "name": azure.arguments.parse_account_name,
-        "resource_group": azure.arguments.parse_resource_group,
-        "location": azure.arguments.parse_location,
-        "conn_id": arguments.text,
-        "auto_storage": arguments.flag,
-        "storage_account": azure.arguments.parse_account_name,
-        "container": azure.arguments.parse_container_name,
-        "share": azure.arguments.parse_container_name,
-        "tags": azure.arguments.parse_tags,
-        "overrides": arguments.dict_or_file,
-        "max_wait": units.parse_duration,
-        **WaitingOperator.ARGUMENTS,
-    }
-    REQUIRED = ("name", "resource_group", "location", "conn_id", "max_wait")
-
     def __init__(
         self,
         *,
-        name: str,
-        resource_group: str,
-        location: str,
-        conn_id: str = azure.arguments.DEFAULT_CONN_ID,
-        auto_storage: bool | str = False,
-        storage_account: str | None = None,
-        container: str | None = None,
-        share: str | None = None,
-        tags: Mapping[str, str] | None = None,
-        overrides: Mapping[str, Any] | str | None = None,
-        max_wait: Duration = "30m",
-        **kwargs: Any,
+        name: Annotated[types.Given, Parse(azure.parse_account_name)],
+        resource_group: Annotated[types.Given, Parse(azure.parse_resource_group)],
+        location: Annotated[types.Given, Parse(azure.parse_location)],
+        conn_id: types.Text = azure.DEFAULT_CONN_ID,
+        auto_storage: types.Flag = False,
+        storage_account: Annotated[types.Given, Parse(azure.parse_account_name)] = None,
+        container: Annotated[types.Given, Parse(azure.parse_container_name)] = None,
+        share: Annotated[types.Given, Parse(azure.parse_container_name)] = None,
+        tags: Annotated[types.Dict, Parse(azure.parse_tags)] = None,
+        overrides: types.Overrides = None,
+        max_wait: types.Duration = "30m",
+        **kwargs: Unpack[types.WaitingArguments],
     ) -> None:
         super().__init__(**kwargs)
         self.keep(locals())
 
     @fails_fast
     def execute(self, context: Context) -> Any:
-        given, spec = self.arguments(), self._spec()
-        if given["conn_id"] == LOCAL:
-            self.log.info("On conn_id=%r there is no account to create.", LOCAL)
-            return spec.local_handle().to_json()
-        give_up_at = clock.now() + given["max_wait"]
-        work = azure.account.AccountProvisioning(spec)
-        ready = lifecycle.resources.AccountReady(given["conn_id"], give_up_at, work)
-        return self.wait_for(ready, context)
+        return self.wait_for(self._ready(), context)
 
     def after_wait(self, value: Json, context: Context) -> Json:
-        self.log.info("The Batch account %r is ready at %s.", value["name"], value["url"])
+        if value["url"]:
+            self.log.info("The Batch account %r is ready at %s.", value["name"], value["url"])
         return value
 
     def native_requests(self, context: Context) -> Json:
-        return {} if self.arguments()["conn_id"] == LOCAL else self._spec().render()
+        return self._ready().render()
 
     def placeholder(self, context: Context) -> Json:
-        conn_id, spec = self.arguments()["conn_id"], self._spec()
-        return (spec.local_handle() if conn_id == LOCAL else spec.placeholder(conn_id)).to_json()
+        return self._ready().placeholder()
 
-    def _spec(self) -> azure.account.AccountSpec:
-        given = fields_of(azure.account.AccountSpec, self.arguments())
-        given["overrides"] = overrides.load(
-            "overrides", given.get("overrides", {}), self.dag_folder
-        )
-        return azure.account.AccountSpec(**given)
+    def _ready(self) -> "AccountReady":
+        from airflow_mltrain.backends.azure.waits import AccountReady
+
+        return AccountReady.of(self.with_overrides())

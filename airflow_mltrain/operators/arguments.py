@@ -1,28 +1,42 @@
 """Parsers for the operators' arguments. Each takes a name and a value, and reads no file."""
 
 import os
+import posixpath
 import re
-from collections.abc import Iterable, Mapping
-from datetime import timedelta
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from airflow_mltrain import handles
-from airflow_mltrain.errors import BadArgument
-from airflow_mltrain.naming import LABEL_PREFIX
-from airflow_mltrain.secrets import SecretRef, parse_reference
-from airflow_mltrain.spec import Compute, Lease
-from airflow_mltrain.urls import Url, parse_url
-
-Duration = timedelta | float | str
+from airflow_mltrain.model.errors import BadArgument
+from airflow_mltrain.model.naming import LABEL_PREFIX
+from airflow_mltrain.model.secrets import SecretRef, parse_reference
+from airflow_mltrain.model.spec import Compute, Lease
+from airflow_mltrain.model.units import matching
+from airflow_mltrain.model.urls import Url, parse_url
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_POOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+pool_name = matching(
+    r"[A-Za-z0-9_-]{1,64}",
+    "is not a pool's name, which is up to 64 letters, digits, '-' and '_'.",
+    "To pass a handle, write `pool.output` and not a template.",
+)
 
 
 def anything(name: str, value: Any) -> Any:
     """For an argument whose shape only a backend knows."""
     return value
+
+
+def each(read: Callable[[str, Any], Any]) -> Callable[[str, object], tuple[Any, ...]]:
+    """Read a list of things, or one thing alone."""
+
+    def read_all(name: str, value: object) -> tuple[Any, ...]:
+        if not isinstance(value, list | tuple):
+            return (read(name, value),)
+        return tuple(read(f"{name}[{index}]", item) for index, item in enumerate(value))
+
+    return read_all
 
 
 def flag(name: str, value: object) -> bool:
@@ -34,33 +48,33 @@ def flag(name: str, value: object) -> bool:
 
 def text(name: str, value: object) -> str:
     if not isinstance(value, str) or not value.strip():
-        raise BadArgument(name, value, "is empty, or is not text. Write a string.")
+        raise BadArgument(name, value, "is empty, or is not text.", "Write a string.")
     return _passable(name, value)
 
 
 def word(name: str, value: object) -> str:
     """One argument of a command, or a variable's value. Numbers and paths become text."""
     if not isinstance(value, str | int | float | os.PathLike):
-        raise BadArgument(name, value, "is not text or a number. Write a string.")
+        raise BadArgument(name, value, "is not text or a number.", "Write a string.")
     return _passable(name, str(value))
 
 
 def words(name: str, value: object) -> tuple[str, ...]:
     if not isinstance(value, list | tuple):
-        raise BadArgument(name, value, "is not a list. Write it like ['--epochs', '3'].")
-    return tuple(word(f"{name}[{index}]", each) for index, each in enumerate(value))
+        raise BadArgument(name, value, "is not a list.", "Write it like ['--epochs', '3'].")
+    return tuple(word(f"{name}[{index}]", item) for index, item in enumerate(value))
 
 
 def command(name: str, value: object) -> tuple[str, ...]:
     parts = (value,) if isinstance(value, str) else words(name, value)
     if not parts or not parts[0].strip():
-        raise BadArgument(name, value, "is empty. Write it like ['python', 'train.py'].")
+        raise BadArgument(name, value, "is empty.", "Write it like ['python', 'train.py'].")
     return ("sh", "-c", _passable(name, value)) if isinstance(value, str) else parts
 
 
 def shell_commands(name: str, value: object) -> tuple[str, ...]:
     return tuple(
-        text(name, each) for each in ((value,) if isinstance(value, str) else words(name, value))
+        text(name, item) for item in ((value,) if isinstance(value, str) else words(name, value))
     )
 
 
@@ -80,7 +94,7 @@ def mapping(name: str, value: object) -> dict[str, Any]:
 
 
 def text_mapping(name: str, value: object) -> dict[str, str]:
-    return {key: word(f"{name}[{key!r}]", each) for key, each in mapping(name, value).items()}
+    return {key: word(f"{name}[{key!r}]", item) for key, item in mapping(name, value).items()}
 
 
 def env(name: str, value: object) -> dict[str, str]:
@@ -91,16 +105,16 @@ def env(name: str, value: object) -> dict[str, str]:
 
 def secrets(name: str, value: object) -> dict[str, SecretRef]:
     if not isinstance(value, Mapping):
-        raise BadArgument(name, "…", "is not a dict. Write it like {'TOKEN': 'variable:token'}.")
+        raise BadArgument(name, "…", "is not a dict.", "Write it like {'TOKEN': 'variable:token'}.")
     _check_variable_names(name, value)
-    return {key: parse_reference(f"{name}[{key!r}]", each) for key, each in value.items()}
+    return {key: parse_reference(f"{name}[{key!r}]", item) for key, item in value.items()}
 
 
 def labels(name: str, value: object) -> dict[str, str]:
     given = text_mapping(name, value)
     for key in given:
         if not key or key.lower().startswith(LABEL_PREFIX):
-            raise BadArgument(name, key, f"is empty or starts with {LABEL_PREFIX!r}. Rename it.")
+            raise BadArgument(name, key, f"is empty or starts with {LABEL_PREFIX!r}.", "Rename it.")
     return given
 
 
@@ -109,23 +123,60 @@ def url(name: str, value: object) -> Url:
 
 
 def writable_url(name: str, value: object) -> Url:
-    if (place := parse_url(name, value)).kind == "http":
-        raise BadArgument(name, str(place), "can only be read. Name a folder or a bucket.")
-    return place
+    if (found := parse_url(name, value)).kind == "http":
+        raise BadArgument(name, str(found), "can only be read.", "Name a folder or a bucket.")
+    return found
 
 
-def inputs(name: str, value: object) -> dict[str, Url]:
-    given, seen = mapping(name, value), set()
-    for key in given:
-        if not re.fullmatch(r"[A-Za-z0-9_]+", key) or key.upper() in seen:
-            raise BadArgument(
-                name,
-                key,
-                "cannot end the name of a variable, MLTRAIN_INPUT_<NAME>, of its own. Use "
-                "letters, digits and '_', and names that differ in more than their case.",
-            )
-        seen.add(key.upper())
-    return {key: _input(f"{name}[{key!r}]", each) for key, each in given.items()}
+def node_folder(name: str, value: object) -> str:
+    """A folder on the node. It stays text, so that nothing anchors it to the DAG file's folder."""
+    from airflow_mltrain.launcher.names import is_weights
+
+    given = text(name, str(value) if isinstance(value, os.PathLike) else value).strip()
+    folder = re.sub("^//", "/", posixpath.normpath(given))
+    if "://" in given:
+        why = "is a URL, not a folder on the node.", f"Pass it as {name.removesuffix('dir')}uri=."
+    elif "$" in given or given.startswith("~"):
+        fix = f"A script that writes to $MLTRAIN_{name.upper()} needs no {name}=."
+        why = "would not be expanded.", f"Write the folder's path, like 'out'. {fix}"
+    elif "*" in given:
+        why = "is a pattern.", "Name one folder, like 'out'."
+    elif is_weights(folder):
+        why = "names a file.", "Name its folder, or '.' for the working directory."
+    elif folder == "/":
+        why = "is the node's whole disk.", "Name the folder that the script writes to, like 'out'."
+    elif folder.split("/")[0] == "..":
+        why = "leaves the working directory.", "Write a path inside it, or an absolute one."
+    else:
+        return folder
+    raise BadArgument(name, value, *why)
+
+
+def checkpoint_marker(name: str, value: object) -> str:
+    given = text(name, value).strip()
+    if given.startswith(("/", "~")) or "://" in given or "$" in given or ".." in given.split("/"):
+        why = "is not a pattern that starts inside the checkpoint folder.", "Try 'step-*/done'."
+    elif posixpath.basename(given) in ("", "."):
+        why = "names a folder.", "Name the file that the script writes last, like 'step-*/done'."
+    elif "{" in given:
+        why = "is not a format.", "Write '*' for what varies, like 'step-*/done'."
+    elif "**" in given:
+        why = "holds '**'.", "Write '*' for each folder, or only the file's name for any depth."
+    else:
+        return posixpath.normpath(given)
+    raise BadArgument(name, value, *why)
+
+
+def resume_mode(name: str, value: object) -> str:
+    if (mode := str(value).strip().lower()) not in ("auto", "always", "never"):
+        raise BadArgument(name, value, "is not 'auto', 'always' or 'never'.")
+    return mode
+
+
+def patterns(name: str, value: object) -> list[str]:
+    from airflow_mltrain.storage.patterns import parse_patterns
+
+    return parse_patterns(name, value)
 
 
 def dict_or_file(name: str, value: object) -> dict[str, Any] | Path:
@@ -134,41 +185,20 @@ def dict_or_file(name: str, value: object) -> dict[str, Any] | Path:
     return mapping(name, value)
 
 
-def pool_name(name: str, value: object) -> str:
-    if not isinstance(value, str) or not _POOL_NAME.fullmatch(value):
-        raise BadArgument(
-            name,
-            value,
-            "is not a pool's name, which is up to 64 letters, digits, '-' and '_'. To pass a "
-            "handle, write `pool.output` and not a template.",
-        )
-    return value
-
-
 def compute(name: str, value: object) -> Compute:
     return pool_name(name, value) if isinstance(value, str) else Lease.from_json(name, value)
-
-
-def _input(name: str, value: object) -> Url:
-    if isinstance(value, Mapping) and "output_uri" in value and "kind" not in value:
-        handles.check_version(name, value)
-        if not (value := value["output_uri"]):
-            raise BadArgument(name, value, "is from a training with no output. Give that storage=.")
-    elif isinstance(value, Mapping) and value.get("kind") == "job":
-        raise BadArgument(name, "…", "is a job that may still run. Pass WaitForTask's output.")
-    return parse_url(name, value)
 
 
 def _check_variable_names(name: str, variables: Iterable[object]) -> None:
     for variable in variables:
         if not isinstance(variable, str) or not _VARIABLE.fullmatch(variable):
-            fix = "is not a variable's name. Use letters, digits and '_', and no digit first."
-            raise BadArgument(name, variable, fix)
+            fix = "Use letters, digits and '_', and no digit first."
+            raise BadArgument(name, variable, "is not a variable's name.", fix)
         if variable.startswith("MLTRAIN_") and variable != "MLTRAIN_CHECKPOINT_QUIET":
-            raise BadArgument(name, variable, "starts with MLTRAIN_, which is ours. Rename it.")
+            raise BadArgument(name, variable, "starts with MLTRAIN_, which is ours.", "Rename it.")
 
 
 def _passable(name: str, value: str) -> str:
     if re.search("[\0\ud800-\udfff]", value):
-        raise BadArgument(name, value, "holds a NUL or a broken character. Remove it.")
+        raise BadArgument(name, value, "holds a NUL or a broken character.", "Remove it.")
     return value

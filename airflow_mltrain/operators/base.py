@@ -2,19 +2,23 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import fields, replace
+from dataclasses import replace
+from datetime import UTC
 from os.path import expanduser, normpath
 from pathlib import Path
 from typing import Any, ClassVar
 
 from airflow.sdk import BaseOperator, Context
 
-from airflow_mltrain import connections, settings
-from airflow_mltrain.errors import BadArgument
-from airflow_mltrain.handles import Json
-from airflow_mltrain.naming import Generation, TaskRef
-from airflow_mltrain.operators.failing import fails_fast
-from airflow_mltrain.urls import Url
+from airflow_mltrain.config import connections, settings
+from airflow_mltrain.model import overrides
+from airflow_mltrain.model.errors import BadArgument
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.naming import Generation, TaskRef
+from airflow_mltrain.model.urls import Url
+
+from .failing import fails_fast
+from .types import Parse
 
 Parser = Callable[[str, Any], Any]
 """Takes an argument's name and value. It gives the value to use, or raises `BadArgument`."""
@@ -26,14 +30,30 @@ _LONG_QUERY = re.compile(r"://[^\s?]*\?([^\s\"']{20,})")
 
 class Operator(BaseOperator):
     ARGUMENTS: ClassVar[Mapping[str, Parser]] = {}
-    """Each is a template field, and is None where it was not given."""
+    """Each is a template field, and is None where it was not given.
+
+    The constructor's parameters that have a type from `types.py` are added to it.
+    """
     REQUIRED: ClassVar[tuple[str, ...]] = ()
-    """Those for which None, as from an upstream task that returned nothing, is an error."""
+    """Those for which None, as from an upstream task that returned nothing, is an error.
+
+    Those of the constructor's are added that have no default, or one that is not None or False.
+    """
 
     ui_color = "#d7ecff"
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        constructor = vars(cls).get("__init__")
+        declared = {
+            name: mark.parser
+            for name, hint in getattr(constructor, "__annotations__", {}).items()
+            for mark in getattr(hint, "__metadata__", ())
+            if isinstance(mark, Parse)
+        }
+        defaults = getattr(constructor, "__kwdefaults__", None) or {}
+        cls.ARGUMENTS = {**cls.ARGUMENTS, **declared}
+        cls.REQUIRED = (*cls.REQUIRED, *(name for name in declared if defaults.get(name, True)))
         cls.template_fields = tuple(dict.fromkeys([*cls.ARGUMENTS, *cls.template_fields]))
 
     @classmethod
@@ -62,10 +82,16 @@ class Operator(BaseOperator):
             if (value := getattr(self, name)) is not None:
                 parsed[name] = _anchored(parse(name, value), self.dag_folder)
             elif name in self.REQUIRED:
-                raise BadArgument(
-                    name, None, "is needed. If a task gives it, see what it returned."
-                )
+                fix = "If a task gives it, see what it returned."
+                raise BadArgument(name, None, "is needed.", fix)
         return parsed
+
+    def with_overrides(self) -> dict[str, Any]:
+        """Give the `arguments`, with the content of the file that `overrides` may name."""
+        given = self.arguments()
+        if "overrides" in given:
+            given["overrides"] = overrides.load("overrides", given["overrides"], self.dag_folder)
+        return given
 
     @property
     def dag_folder(self) -> Path:
@@ -105,6 +131,13 @@ def generation(context: Context) -> Generation:
     )
 
 
+def run_order(context: Context) -> str:
+    """Text that sorts as the runs do."""
+    run = context["dag_run"]
+    moment = getattr(run, "logical_date", None) or run.run_after
+    return f"{moment.astimezone(UTC):%Y%m%dT%H%M%S%f}"
+
+
 def is_literal(value: object) -> bool:
     if isinstance(value, str):
         return not _TEMPLATE.search(value)
@@ -132,11 +165,6 @@ def _mask_queries(value: object) -> None:
     elif isinstance(value, dict | list):
         for each in value.values() if isinstance(value, dict) else value:
             _mask_queries(each)
-
-
-def fields_of(spec: type, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of the arguments that the dataclass `spec` takes."""
-    return {each.name: given[each.name] for each in fields(spec) if each.name in given}
 
 
 def is_last_try(context: Context) -> bool:

@@ -1,18 +1,15 @@
 """`SubmitBatchTask`."""
 
-from typing import Any, ClassVar
+from typing import Any, Unpack
 
-from airflow.sdk import XComArg
+from airflow_mltrain.model.spec import Adapted, Compute, Lease
 
-from airflow_mltrain.handles import Json
-from airflow_mltrain.operators import arguments
-from airflow_mltrain.operators.base import Parser
-from airflow_mltrain.operators.pool import DEFAULT_CONN_ID, conn_id_for
-from airflow_mltrain.operators.training import TrainingOperator
-from airflow_mltrain.spec import Lease
+from . import types
+from .pool import DEFAULT_CONN_ID, conn_id_for
+from .training import TrainingOperator
 
 
-class SubmitBatchTask(TrainingOperator):
+class SubmitBatchTask(TrainingOperator[Compute]):
     """Trains on an Azure Batch pool. It takes every training argument.
 
     :param compute: The output of `ProvisionPool`, or the name of a pool.
@@ -20,17 +17,14 @@ class SubmitBatchTask(TrainingOperator):
 
     CLOUD = "azure_batch"
     DEFAULT_CONN_ID = DEFAULT_CONN_ID
-    ARGUMENTS: ClassVar[dict[str, Parser]] = {
-        "compute": arguments.compute,
-        **TrainingOperator.ARGUMENTS,
-    }
-    REQUIRED = ("compute",)
 
-    def __init__(self, *, compute: str | Json | XComArg, **kwargs: Any) -> None:
+    def __init__(
+        self, *, compute: types.Compute, **kwargs: Unpack[types.TrainingArguments]
+    ) -> None:
         super().__init__(**kwargs)
         self.keep(locals())
 
-    def adapt(self, given: dict[str, Any]) -> dict[str, Any]:
+    def adapt(self, given: dict[str, Any]) -> Adapted[Compute]:
         compute = given["compute"]
         return {
             "placement": compute,

@@ -1,11 +1,10 @@
 """Tells Airflow which of our errors are not worth a retry."""
 
 import functools
-import importlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
-from airflow_mltrain import errors
+from airflow_mltrain.model import errors
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -13,9 +12,10 @@ T = TypeVar("T")
 if TYPE_CHECKING:
     from airflow.sdk import exceptions
 else:
-    exceptions = importlib.import_module("airflow.sdk.exceptions")
+    import airflow.sdk.exceptions as exceptions
+
     if not hasattr(exceptions, "AirflowRescheduleException"):  # Airflow 3.1
-        exceptions = importlib.import_module("airflow.exceptions")
+        from airflow import exceptions
 
 __all__ = ["exceptions", "fails_fast"]
 
@@ -43,12 +43,12 @@ def fails_fast(method: Callable[P, T]) -> Callable[P, T]:
         except exceptions.AirflowFailException:
             raise
         except errors.BadArgument as error:
-            raise BadArgument(*error.args) from None
+            raise BadArgument(error.name, error.value, error.fault, error.fix) from None
         except errors.Refused as error:
-            raise Refused(str(error)) from None
+            raise Refused(error.problem, error.fix) from None
         except errors.TrainingFailed as error:
             if error.retryable:
                 raise
-            raise TrainingFailed(*error.args) from None
+            raise TrainingFailed(error.reason, error.message, False, error.fix) from None
 
     return wrapper

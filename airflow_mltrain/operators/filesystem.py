@@ -1,24 +1,28 @@
 """`ProvisionFilesystem` and `DeleteFilesystem`: a run's Azure Managed Lustre file system."""
 
-from __future__ import annotations
+from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from airflow.sdk import Context
+from msgspec import convert
 
-from airflow.sdk import Context, XComArg
+from airflow_mltrain.backends.azure import arguments as azure
+from airflow_mltrain.backends.azure.lustre import arguments as lustre
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.resources import FilesystemHandle
+from airflow_mltrain.model.results import Deletion
 
-from airflow_mltrain import azure, clock, lifecycle, overrides, units
-from airflow_mltrain.azure import lustre
-from airflow_mltrain.azure.handles import FilesystemHandle
-from airflow_mltrain.connections import LOCAL
-from airflow_mltrain.errors import BadArgument
-from airflow_mltrain.handles import VERSION, Json
-from airflow_mltrain.naming import fingerprint
-from airflow_mltrain.operators import arguments
-from airflow_mltrain.operators.arguments import Duration
-from airflow_mltrain.operators.base import Parser, fields_of, generation, is_literal, task_ref
-from airflow_mltrain.operators.failing import fails_fast
-from airflow_mltrain.operators.waiting import WaitingOperator
+from . import types
+from .base import generation, is_literal, task_ref
+from .failing import fails_fast
+from .types import Parse
+from .waiting import WaitingOperator
+
+if TYPE_CHECKING:
+    from airflow_mltrain.backends.azure.waits import FilesystemGone, FilesystemReady
+
+
+_Window = Annotated[types.Given, Parse(lustre.parse_maintenance_window)]
+_Export = Annotated[bool | types.Given, Parse(lustre.parse_export)]
 
 
 class ProvisionFilesystem(WaitingOperator):
@@ -54,75 +58,41 @@ class ProvisionFilesystem(WaitingOperator):
     :param poll_interval: The longest time between two looks at the file system.
     """
 
-    ARGUMENTS: ClassVar[dict[str, Parser]] = {
-        "resource_group": azure.arguments.parse_resource_group,
-        "location": azure.arguments.parse_location,
-        "subnet": lustre.arguments.parse_subnet,
-        "conn_id": arguments.text,
-        "name": lustre.arguments.parse_name,
-        "sku": lustre.arguments.parse_sku,
-        "capacity": lustre.arguments.parse_capacity,
-        "zone": lustre.arguments.parse_zone,
-        "maintenance_window": lustre.arguments.parse_maintenance_window,
-        "encryption_key": lustre.arguments.parse_key,
-        "key_vault": lustre.arguments.parse_key_vault,
-        "identity": lustre.arguments.parse_identity,
-        "import_from": arguments.url,
-        "storage_account": lustre.arguments.parse_storage_account,
-        "log_container": azure.arguments.parse_container_name,
-        "export": lustre.arguments.parse_export,
-        "mount_path": lustre.arguments.parse_mount_path,
-        "lease": units.parse_duration,
-        "tags": azure.arguments.parse_tags,
-        "overrides": arguments.dict_or_file,
-        "max_wait": units.parse_duration,
-        **WaitingOperator.ARGUMENTS,
-    }
-    REQUIRED = (
-        *("resource_group", "location", "subnet", "conn_id", "sku", "zone"),
-        *("maintenance_window", "mount_path", "lease", "max_wait"),
-    )
-
     def __init__(
         self,
         *,
-        resource_group: str,
-        location: str,
-        subnet: str,
-        conn_id: str = azure.arguments.DEFAULT_CONN_ID,
-        name: str | None = None,
-        sku: str = lustre.arguments.DEFAULT_SKU,
-        capacity: int | str | None = None,
-        zone: int | str = 1,
-        maintenance_window: str = "Sunday 02:00",
-        encryption_key: str | None = None,
-        key_vault: str | None = None,
-        identity: str | None = None,
-        import_from: str | XComArg | None = None,
-        storage_account: str | Json | XComArg | None = None,
-        log_container: str | None = None,
-        export: bool | str = False,
-        mount_path: str = "/mnt/lustre",
-        lease: Duration = "48h",
-        tags: Mapping[str, str] | None = None,
-        overrides: Mapping[str, Any] | str | None = None,
-        max_wait: Duration = "3h",
-        **kwargs: Any,
+        resource_group: Annotated[types.Given, Parse(azure.parse_resource_group)],
+        location: Annotated[types.Given, Parse(azure.parse_location)],
+        subnet: Annotated[types.Given, Parse(lustre.parse_subnet)],
+        conn_id: types.Text = azure.DEFAULT_CONN_ID,
+        name: Annotated[types.Given, Parse(lustre.parse_name)] = None,
+        sku: Annotated[types.Given, Parse(lustre.parse_sku)] = lustre.DEFAULT_SKU,
+        capacity: Annotated[int | types.Given, Parse(lustre.parse_capacity)] = None,
+        zone: Annotated[int | types.Given, Parse(lustre.parse_zone)] = 1,
+        maintenance_window: _Window = "Sunday 02:00",
+        encryption_key: Annotated[types.Given, Parse(lustre.parse_key)] = None,
+        key_vault: Annotated[types.Given, Parse(lustre.parse_key_vault)] = None,
+        identity: Annotated[types.Given, Parse(lustre.parse_identity)] = None,
+        import_from: types.Url = None,
+        storage_account: Annotated[types.Dict, Parse(lustre.parse_storage_account)] = None,
+        log_container: Annotated[types.Given, Parse(azure.parse_container_name)] = None,
+        export: _Export = False,
+        mount_path: Annotated[types.Given, Parse(lustre.parse_mount_path)] = "/mnt/lustre",
+        lease: types.Duration = "48h",
+        tags: Annotated[types.Dict, Parse(azure.parse_tags)] = None,
+        overrides: types.Overrides = None,
+        max_wait: types.Duration = "3h",
+        **kwargs: Unpack[types.WaitingArguments],
     ) -> None:
         super().__init__(**kwargs)
         self.keep(locals())
         if sku and capacity and is_literal([sku, capacity]):
-            size = lustre.arguments.parse_capacity("capacity", capacity)
-            lustre.arguments.capacity_for(lustre.arguments.parse_sku("sku", sku), size)
+            size = lustre.parse_capacity("capacity", capacity)
+            lustre.capacity_for(lustre.parse_sku("sku", sku), size)
 
     @fails_fast
     def execute(self, context: Context) -> Any:
-        ready = self._ready(context)
-        if ready.conn_id != LOCAL:
-            return self.wait_for(ready, context)
-        handle = lustre.local.provision(ready.work.spec, ready.work.claim)
-        self.log.info("On conn_id=%r, %s plays the file system.", LOCAL, handle.mount_path)
-        return self.after_wait(handle.to_json(), context)
+        return self.wait_for(self._ready(context), context)
 
     def after_wait(self, value: Json, context: Context) -> Json:
         if self.do_xcom_push:
@@ -132,38 +102,20 @@ class ProvisionFilesystem(WaitingOperator):
         return value
 
     def abandon(self, context: Context) -> None:
-        lifecycle.waiting.stop_quietly(self._ready(context).abandon)
+        from airflow_mltrain.lifecycle.waiting import stop_quietly
+
+        stop_quietly(self._ready(context).abandon)
 
     def native_requests(self, context: Context) -> Json:
-        ready = self._ready(context)
-        if ready.conn_id == LOCAL:
-            return lustre.local.render(ready.work.spec)
-        return ready.work.spec.render(ready.work.claim)
+        return self._ready(context).render()
 
     def placeholder(self, context: Context) -> Json:
-        ready = self._ready(context)
-        if ready.conn_id == LOCAL:
-            return lustre.local.handle(ready.work.spec, ready.work.claim.lease).to_json()
-        return ready.work.spec.placeholder(ready.conn_id, ready.work.claim).to_json()
+        return self._ready(context).placeholder()
 
-    def _ready(self, context: Context) -> lifecycle.resources.FilesystemReady:
-        given, task, tries = self.arguments(), task_ref(context), generation(context)
-        chosen = fields_of(lustre.spec.FilesystemSpec, given)
-        chosen.setdefault("name", task.key)
-        chosen["capacity"] = lustre.arguments.capacity_for(given["sku"], given.get("capacity"))
-        chosen["import_from"] = str(given["import_from"]) if "import_from" in given else None
-        chosen["overrides"] = overrides.load(
-            "overrides", given.get("overrides", {}), self.dag_folder
-        )
-        claim = lustre.spec.Claim(
-            lease=fingerprint(task.key),
-            creator=fingerprint(task.key, tries.token),
-            attempt=fingerprint(task.key, tries.label),
-            expires=clock.now() + given["lease"],
-        )
-        work = lustre.provision.Provisioning(lustre.spec.FilesystemSpec(**chosen), claim)
-        give_up_at = clock.now() + given["max_wait"]
-        return lifecycle.resources.FilesystemReady(given["conn_id"], give_up_at, work)
+    def _ready(self, context: Context) -> "FilesystemReady":
+        from airflow_mltrain.backends.azure.waits import FilesystemReady
+
+        return FilesystemReady.of(self.with_overrides(), task_ref(context), generation(context))
 
 
 class DeleteFilesystem(WaitingOperator):
@@ -182,56 +134,35 @@ class DeleteFilesystem(WaitingOperator):
     :param poll_interval: The longest time between two looks at the file system.
     """
 
-    ARGUMENTS: ClassVar[dict[str, Parser]] = {
-        "filesystem": lambda name, value: FilesystemHandle.from_json(value, name),
-        "conn_id": arguments.text,
-        "export": lustre.arguments.parse_export,
-        "max_wait": units.parse_duration,
-        **WaitingOperator.ARGUMENTS,
-    }
-    REQUIRED = ("filesystem", "max_wait")
-
     def __init__(
         self,
         *,
-        filesystem: Json | XComArg,
-        conn_id: str | None = None,
-        export: bool | str | None = None,
-        max_wait: Duration = "12h",
-        **kwargs: Any,
+        filesystem: Annotated[types.Dict, Parse(FilesystemHandle.from_json)],
+        conn_id: types.Text = None,
+        export: _Export = None,
+        max_wait: types.Duration = "12h",
+        **kwargs: Unpack[types.WaitingArguments],
     ) -> None:
         super().__init__(**kwargs)
         self.keep(locals())
 
     @fails_fast
     def execute(self, context: Context) -> Any:
-        given = self.arguments()
-        handle, release = given["filesystem"], self._release()
-        conn_id = given.get("conn_id", handle.conn_id)
-        if (conn_id == LOCAL) != handle.is_local:
-            fix = f"cannot reach a file system that was provisioned on {handle.conn_id!r}."
-            raise BadArgument("conn_id", conn_id, f"{fix} Use that for both.")
-        if handle.is_local:
-            return self.after_wait(lustre.local.remove(handle.name, release).to_json(), context)
-        work = lustre.removal.Removal(handle.id, release)
-        gone = lifecycle.resources.FilesystemGone(conn_id, clock.now() + given["max_wait"], work)
-        return self.wait_for(gone, context)
+        return self.wait_for(self._gone(), context)
 
     def after_wait(self, value: Json, context: Context) -> Json:
         if value["exported"]:
             self.log.info("%s has been exported.", value["exported"])
         self.log.info("%s", value["detail"])
-        return {"version": VERSION, **value}
+        return convert(value, Deletion).to_json()
 
     def native_requests(self, context: Context) -> Json:
         """What it sends depends on the file system's tags, so this gives the intent."""
-        handle, release = self.arguments()["filesystem"], self._release()
+        handle, release = self.arguments()["filesystem"], self._gone().work.release
         export = False if release.discard else release.export or "<as provisioned>"
         return {"delete": handle.id or handle.mount_path, "export": export}
 
-    def _release(self) -> lustre.release.Release:
-        given = self.arguments()
-        handle, export = given["filesystem"], given.get("export")
-        lustre.arguments.check_export(export, handle.mount_path)
-        discard = "export" in given and export is None
-        return lustre.release.Release(handle.lease, export, discard)
+    def _gone(self) -> "FilesystemGone":
+        from airflow_mltrain.backends.azure.waits import FilesystemGone
+
+        return FilesystemGone.of(self.arguments())

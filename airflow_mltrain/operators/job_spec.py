@@ -6,22 +6,25 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from airflow_mltrain import bundle, clock, overrides, settings
-from airflow_mltrain.connections import LOCAL
-from airflow_mltrain.errors import BadArgument
-from airflow_mltrain.money import Price
-from airflow_mltrain.naming import Generation, TaskRef
-from airflow_mltrain.operators import arguments
-from airflow_mltrain.operators.base import fields_of
-from airflow_mltrain.spec import JobSpec, Lease
-from airflow_mltrain.units import show_duration
-from airflow_mltrain.urls import Url
+from airflow_mltrain.config import settings
+from airflow_mltrain.config.connections import LOCAL
+from airflow_mltrain.model import bundle, overrides
+from airflow_mltrain.model.errors import BadArgument
+from airflow_mltrain.model.inputs import argument_of
+from airflow_mltrain.model.money import Price
+from airflow_mltrain.model.naming import Generation, TaskRef
+from airflow_mltrain.model.spec import JobSpec, Lease, fields_of
+from airflow_mltrain.model.units import show_duration
+from airflow_mltrain.model.urls import Url
+
+from . import arguments, inputs
 
 log = logging.getLogger(__name__)
 
 _NEED_THE_LAUNCHER = (
     *("code", "requirements", "setup", "inputs"),
     *("storage", "output_uri", "checkpoint_uri"),
+    *("output_dir", "checkpoint_dir", "checkpoint_marker"),
 )
 _INCLUDE = re.compile(r"\s*(?:-r|--requirement)[=\s]*+(?!\w+://)(\S.*?)\s*(?:\s#.*)?")
 _NAMES_A_RELATIVE_FILE = re.compile(r"\s*(?:-[cr]|--constraint|--requirement)[=\s]*+(?![/$~]|\w+:)")
@@ -31,6 +34,7 @@ def build(
     given: dict[str, Any], task: TaskRef, generation: Generation, backend: str, folder: Path
 ) -> JobSpec:
     values = fields_of(JobSpec, given)
+    values.update(inputs.spec_fields(given.get("inputs", {})))
     values["launcher"] = _uses_launcher(given)
     if values["launcher"]:
         values.update(_storage(given, backend))
@@ -44,27 +48,10 @@ def build(
         values["price"] = Price.fixed(price)
     for name in ("output_uri", "checkpoint_uri"):
         if name in given and task.map_index >= 0:
-            values[name] = given[name] / str(task.map_index)
+            values[name] = given[name] / given.get("map_key", str(task.map_index))
     spec = JobSpec(task=task, generation=generation, backend=backend, **values)
     _check(spec)
     return spec
-
-
-def log_notices(spec: JobSpec, cloud_only: Sequence[str]) -> None:
-    if spec.backend == LOCAL:
-        log_no_effect(cloud_only)
-    if spec.launcher and not (spec.storage or spec.output_uri):
-        log.warning(
-            "This task has no storage, so MLTRAIN_OUTPUT_DIR is not set and no model is kept. "
-            "Set storage= or [mltrain] storage."
-        )
-    lease = spec.placement
-    if isinstance(lease, Lease) and 0 < lease.expires - clock.now() < spec.max_runtime:
-        log.info(
-            "The pool's lease ends at %s, which cuts max_runtime to %s.",
-            clock.show(lease.expires),
-            show_duration(lease.expires - clock.now()),
-        )
 
 
 def log_no_effect(cloud_only: Sequence[str]) -> None:
@@ -74,15 +61,17 @@ def log_no_effect(cloud_only: Sequence[str]) -> None:
 
 def _uses_launcher(given: dict[str, Any]) -> bool:
     if not given.get("command") and "image" not in given:
-        raise BadArgument("command", None, "is missing. Write it like ['python', 'train.py'].")
+        raise BadArgument("command", None, "is missing.", "Write it like ['python', 'train.py'].")
     if given.get("launcher", True) and given.get("command"):
         return True
     if given.get("launcher"):
-        raise BadArgument("launcher", True, "needs a command to run. Add command=.")
+        raise BadArgument("launcher", True, "needs a command to run.", "Add command=.")
     fix = "remove launcher=False" if given.get("command") else "give a command"
     needing = [name for name in _NEED_THE_LAUNCHER if given.get(name)]
-    for name in needing + ["nodes"] * (given.get("nodes", 1) > 1):
-        raise BadArgument(name, given[name], f"needs the launcher. Leave it out, or {fix}.")
+    needing += ["nodes"] * (given.get("nodes", 1) > 1)
+    needing += ["resume_mode"] * (given.get("resume_mode", "auto") != "auto")
+    for name in needing:
+        raise BadArgument(name, given[name], "needs the launcher.", f"Leave it out, or {fix}.")
     return False
 
 
@@ -103,7 +92,7 @@ def _storage(given: dict[str, Any], backend: str) -> dict[str, Any]:
 def _read_requirements(file: Path, including: tuple[Path, ...]) -> tuple[str, ...]:
     """Give the file's lines, with those of the files it includes, which the node will not have."""
     if file.resolve() in including:
-        raise BadArgument("requirements", str(file), "includes itself. Remove that `-r` line.")
+        raise BadArgument("requirements", str(file), "includes itself.", "Remove that `-r` line.")
     try:
         content = file.read_bytes()
         # `pip freeze >` in PowerShell writes UTF-16.
@@ -114,8 +103,9 @@ def _read_requirements(file: Path, including: tuple[Path, ...]) -> tuple[str, ..
         raise BadArgument(
             "requirements",
             str(file),
-            f"cannot be read: {getattr(error, 'strerror', error)}. A string is the path of a file, "
-            "from the DAG file's folder. For packages, write a list, like ['numpy'].",
+            f"cannot be read: {getattr(error, 'strerror', error)}.",
+            "A string is the path of a file, from the DAG file's folder. For packages, write a "
+            "list, like ['numpy'].",
         ) from None
     lines: list[str] = []
     for line in text.splitlines():
@@ -126,26 +116,55 @@ def _read_requirements(file: Path, including: tuple[Path, ...]) -> tuple[str, ..
     return tuple(lines)
 
 
+def _check_storage(spec: JobSpec) -> None:
+    """Refuse to be told of files that we would then have nowhere to keep."""
+    needs = [
+        ("output_dir", spec.output_dir, "output_uri"),
+        ("checkpoint_dir", spec.checkpoint_dir, "checkpoint_uri"),
+        ("checkpoint_marker", spec.checkpoint_marker, "checkpoint_uri"),
+        ("resume_mode", spec.resume_mode == "always" and "always", "checkpoint_uri"),
+    ]
+    for name, value, url in needs:
+        if value and not (spec.storage or getattr(spec, url)):
+            fix = f"Set storage=, [mltrain] storage or {url}=."
+            raise BadArgument(name, value, "needs a place to store files.", fix)
+    marker, folder = spec.checkpoint_marker, f"{spec.checkpoint_dir}/"
+    if marker and spec.checkpoint_dir and marker.startswith(folder):
+        inside = marker.removeprefix(folder)
+        fault = "repeats checkpoint_dir, inside which it starts."
+        fix = f"Write {inside!r}, or {f'*/{inside}'!r} if there is a second folder of that name."
+        raise BadArgument("checkpoint_marker", marker, fault, fix)
+
+
+def _check_previous_outputs(spec: JobSpec) -> None:
+    for argument in map(argument_of, spec.previous_outputs):
+        if not spec.storage:
+            fault = "needs a storage, in which each success is noted."
+            raise BadArgument(argument, "PreviousOutput()", fault, "Set storage=.")
+        if spec.task.map_index >= 0 and not spec.map_key:
+            fault = "could be another item's, since an index may mean another in the next run."
+            fix = "Name each item with map_key=."
+            raise BadArgument(argument, "PreviousOutput()", fault, fix)
+
+
 def _check(spec: JobSpec) -> None:
+    _check_storage(spec)
+    _check_previous_outputs(spec)
     for name in spec.env.keys() & spec.secrets.keys():
-        raise BadArgument("env", name, "is in secrets= too. Keep one of the two.")
+        raise BadArgument("env", name, "is in secrets= too.", "Keep one of the two.")
     if spec.output_uri and spec.checkpoint_uri and spec.output_uri.is_within(spec.checkpoint_uri):
-        fix = "holds output_uri, so the output would be resumed from. Give each its own folder."
-        raise BadArgument("checkpoint_uri", str(spec.checkpoint_uri), fix)
+        fault = "holds output_uri, so the output would be resumed from."
+        fix = "Give each its own folder."
+        raise BadArgument("checkpoint_uri", str(spec.checkpoint_uri), fault, fix)
     for line in () if spec.code else filter(_NAMES_A_RELATIVE_FILE.match, spec.requirements):
-        fix = "names a file that the node will not have. Send it with code=, or give its URL."
-        raise BadArgument("requirements", line, fix)
+        fix = "Send it with code=, or give its URL."
+        raise BadArgument("requirements", line, "names a file that the node will not have.", fix)
     if spec.max_cost is None:
         return
     if spec.price is None:
-        raise BadArgument(
-            "max_cost", spec.max_cost, "needs a price, and none is known. Add price_per_hour=."
-        )
+        fix = "Add price_per_hour=."
+        raise BadArgument("max_cost", spec.max_cost, "needs a price, and none is known.", fix)
     stopping = spec.time_to_stop
     if spec.max_cost <= (least := spec.price.most(spec.nodes, stopping)):
-        raise BadArgument(
-            "max_cost",
-            spec.max_cost,
-            f"does not pay for the {show_duration(stopping)} that it may take to stop the job. "
-            f"Raise it above {least:.4g}.",
-        )
+        fault = f"does not pay for the {show_duration(stopping)} that it may take to stop the job."
+        raise BadArgument("max_cost", spec.max_cost, fault, f"Raise it above {least:.4g}.")

@@ -1,23 +1,24 @@
 """`K8sTrainingJob`."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Unpack
 
-from airflow.sdk import XComArg
+from airflow_mltrain.backends.kubernetes import names, placement
+from airflow_mltrain.backends.kubernetes.placement import Placement
+from airflow_mltrain.model.spec import Adapted, fields_of
 
-from airflow_mltrain.backends.kubernetes import names
-from airflow_mltrain.backends.kubernetes.placement import READERS, Placement
-from airflow_mltrain.handles import Json
-from airflow_mltrain.operators import arguments
-from airflow_mltrain.operators.base import Parser
-from airflow_mltrain.operators.training import TrainingOperator
+from . import arguments, types
+from .arguments import each
+from .base import Parser
+from .training import TrainingOperator
+from .types import Parse
 
 
 def _labels(name: str, value: object) -> dict[str, str]:
     return names.labels(name, arguments.labels(name, value))
 
 
-class K8sTrainingJob(TrainingOperator):
+class K8sTrainingJob(TrainingOperator[Placement]):
     """Trains as a Kubernetes Job. It takes every training argument.
 
     `cpus` and `memory` are the container's requests. `overrides` is merged into the Job, whose
@@ -45,37 +46,33 @@ class K8sTrainingJob(TrainingOperator):
 
     CLOUD = "kubernetes"
     DEFAULT_CONN_ID = "kubernetes_default"
-    CLOUD_ONLY = (*TrainingOperator.CLOUD_ONLY, *READERS)
-    ARGUMENTS: ClassVar[dict[str, Parser]] = {
-        **TrainingOperator.ARGUMENTS,
-        **READERS,
-        "labels": _labels,
-    }
+    CLOUD_ONLY = (*TrainingOperator.CLOUD_ONLY, *Placement.__annotations__)
+    ARGUMENTS: ClassVar[Mapping[str, Parser]] = {**TrainingOperator.ARGUMENTS, "labels": _labels}
 
     def __init__(
         self,
         *,
-        namespace: str | None = None,
-        cpu_limit: float | str | None = None,
-        memory_limit: int | str | None = None,
-        disk: int | str | None = None,
-        gpu_resource: str | None = None,
-        device_class: str | None = None,
-        ports: Sequence[int | str] | None = None,
-        service_account: str | None = None,
-        node_selector: Mapping[str, str] | None = None,
-        tolerations: Sequence[Json] | None = None,
-        image_pull_secrets: Sequence[str] | None = None,
-        volumes: Sequence[Json | XComArg] | XComArg | None = None,
-        annotations: Mapping[str, str] | None = None,
-        security_context: Json | None = None,
-        queue_name: str | None = None,
-        **kwargs: Any,
+        namespace: Annotated[types.Given, Parse(names.short_name)] = None,
+        cpu_limit: types.Cpus = None,
+        memory_limit: types.Size = None,
+        disk: types.Size = None,
+        gpu_resource: Annotated[types.Given, Parse(placement.gpu_resource)] = None,
+        device_class: Annotated[types.Given, Parse(names.object_name)] = None,
+        ports: Annotated[types.Items | int, Parse(each(placement.port))] = None,
+        service_account: Annotated[types.Given, Parse(names.object_name)] = None,
+        node_selector: Annotated[types.Dict, Parse(names.labels)] = None,
+        tolerations: Annotated[types.Items | types.Dict, Parse(each(placement.toleration))] = None,
+        image_pull_secrets: Annotated[types.Items, Parse(each(names.object_name))] = None,
+        volumes: Annotated[types.Items | types.Dict, Parse(each(placement.volume))] = None,
+        annotations: Annotated[types.Dict, Parse(names.annotations)] = None,
+        security_context: Annotated[types.Dict, Parse(placement.security_context)] = None,
+        queue_name: Annotated[types.Given, Parse(placement.queue_name)] = None,
+        **kwargs: Unpack[types.TrainingArguments],
     ) -> None:
         super().__init__(**kwargs)
         self.keep(locals())
 
-    def adapt(self, given: dict[str, Any]) -> dict[str, Any]:
-        placement = Placement(**{name: given[name] for name in READERS if name in given})
-        placement.check_limits(given.get("cpus"), given.get("memory"))
-        return {"placement": placement}
+    def adapt(self, given: dict[str, Any]) -> Adapted[Placement]:
+        chosen = Placement(**fields_of(Placement, given))
+        chosen.check_limits(given.get("cpus"), given.get("memory"))
+        return {"placement": chosen}

@@ -1,15 +1,16 @@
 """The buttons on a training task's page in Airflow."""
 
-from __future__ import annotations
-
 import logging
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import quote
 
 from airflow.sdk import BaseOperatorLink, Context
 
-from airflow_mltrain import lifecycle
-from airflow_mltrain.consoles import job_page, output_page
+from airflow_mltrain.backends import job_page
+from airflow_mltrain.storage.consoles import output_page
+
+if TYPE_CHECKING:
+    from airflow_mltrain.lifecycle.handle import JobHandle
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ class TrainingLink(_StoredLink):
 LINKS = (ConsoleLink(), OutputLink(), TrainingLink())
 
 
-def publish_links(handle: lifecycle.handle.JobHandle, context: Context) -> None:
+def publish_links(handle: "JobHandle", context: Context) -> None:
     """Make the buttons work from now on, however the task ends."""
     task = context["ti"]
     urls = (

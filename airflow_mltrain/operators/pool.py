@@ -1,28 +1,30 @@
 """`ProvisionPool` and `ScaleToZero`: the start and the end of a run's lease on a pool."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
-from airflow.sdk import Context, XComArg
+from airflow.sdk import Context
+from msgspec import to_builtins
 
-from airflow_mltrain import backends, clock, lifecycle, overrides, units
-from airflow_mltrain.connections import LOCAL
-from airflow_mltrain.errors import BadArgument
-from airflow_mltrain.handles import Json
-from airflow_mltrain.operators import arguments
-from airflow_mltrain.operators.arguments import Duration
-from airflow_mltrain.operators.base import Parser, fields_of, generation, task_ref
-from airflow_mltrain.operators.failing import fails_fast
-from airflow_mltrain.operators.job_spec import log_no_effect
-from airflow_mltrain.operators.results import show_usage
-from airflow_mltrain.operators.waiting import WaitingOperator
-from airflow_mltrain.spec import Compute, Lease, PoolSpec
+from airflow_mltrain import backends
+from airflow_mltrain.config.connections import LOCAL
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.errors import BadArgument
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.spec import Compute, Lease, PoolSpec, fields_of
+
+from . import arguments, types
+from .base import generation, task_ref
+from .failing import fails_fast
+from .job_spec import log_no_effect
+from .results import show_usage
+from .types import Parse
+from .waiting import WaitingOperator
 
 if TYPE_CHECKING:
     from airflow_mltrain.backends.base import PoolBackend
+    from airflow_mltrain.lifecycle.leases import PoolRelease
 
 DEFAULT_CONN_ID = "azure_batch_default"
 
@@ -73,118 +75,80 @@ class ProvisionPool(WaitingOperator):
     :param poll_interval: The longest time between two looks at the pool.
     """
 
-    ARGUMENTS: ClassVar[dict[str, Parser]] = {
-        "conn_id": arguments.text,
-        "machine": arguments.text,
-        "min_nodes": units.parse_count_or_zero,
-        "max_nodes": units.parse_count,
-        "nodes_per_job": units.parse_count,
-        "slots_per_node": units.parse_count,
-        "spot": arguments.flag,
-        "lease": units.parse_duration,
-        "name": arguments.pool_name,
-        "os_image": arguments.anything,
-        "disk": units.parse_size,
-        "containers": arguments.flag,
-        "registry_conn_id": _conn_ids,
-        "setup": arguments.shell_commands,
-        "storage": arguments.writable_url,
-        "storage_conn_id": arguments.text,
-        "mounts": arguments.anything,
-        "ssh": arguments.mapping,
-        "subnet": arguments.text,
-        "account": arguments.mapping,
-        "max_cost": units.parse_money,
-        "price_per_hour": units.parse_money,
-        "max_queue_time": units.parse_duration,
-        "overrides": arguments.dict_or_file,
-        **WaitingOperator.ARGUMENTS,
-    }
-    REQUIRED = ("conn_id",)
-
     def __init__(
         self,
         *,
-        conn_id: str = DEFAULT_CONN_ID,
-        machine: str | None = None,
-        min_nodes: int | str | None = None,
-        max_nodes: int | str | None = None,
-        nodes_per_job: int | str | None = None,
-        slots_per_node: int | str | None = None,
-        spot: bool | str | None = None,
-        lease: Duration | None = None,
-        name: str | None = None,
-        os_image: str | Mapping[str, str] | None = None,
-        disk: int | str | None = None,
-        containers: bool | str | None = None,
-        registry_conn_id: str | Sequence[str] | None = None,
-        setup: str | Sequence[str] | None = None,
-        storage: str | XComArg | None = None,
-        storage_conn_id: str | None = None,
-        mounts: Any = None,
-        ssh: Mapping[str, str] | None = None,
-        subnet: str | None = None,
-        account: Json | XComArg | None = None,
-        max_cost: float | str | None = None,
-        price_per_hour: float | str | None = None,
-        max_queue_time: Duration | None = None,
-        overrides: Mapping[str, Any] | str | None = None,
-        **kwargs: Any,
+        conn_id: types.Text = DEFAULT_CONN_ID,
+        machine: types.Text = None,
+        min_nodes: types.CountOrZero = None,
+        max_nodes: types.Count = None,
+        nodes_per_job: types.Count = None,
+        slots_per_node: types.Count = None,
+        spot: types.Flag = None,
+        lease: types.Duration = None,
+        name: Annotated[types.Given, Parse(arguments.pool_name)] = None,
+        os_image: Annotated[types.Dict, Parse(arguments.anything)] = None,
+        disk: types.Size = None,
+        containers: types.Flag = None,
+        registry_conn_id: Annotated[types.Items, Parse(_conn_ids)] = None,
+        setup: types.ShellCommands = None,
+        storage: types.WritableUrl = None,
+        storage_conn_id: types.Text = None,
+        mounts: Annotated[types.Items | types.Dict, Parse(arguments.anything)] = None,
+        ssh: Annotated[types.Dict, Parse(arguments.mapping)] = None,
+        subnet: types.Text = None,
+        account: Annotated[types.Dict, Parse(arguments.mapping)] = None,
+        max_cost: types.Money = None,
+        price_per_hour: types.Money = None,
+        max_queue_time: types.Duration = None,
+        overrides: types.Overrides = None,
+        **kwargs: Unpack[types.WaitingArguments],
     ) -> None:
         super().__init__(**kwargs)
         self.keep(locals())
 
     @fails_fast
     def execute(self, context: Context) -> Any:
+        from airflow_mltrain.lifecycle.leases import PoolReady
+        from airflow_mltrain.lifecycle.waiting import persist
+
         spec = self.pool_spec(context)
         _render(spec)
         if spec.conn_id == LOCAL:
             log_no_effect([name for name in _CLOUD_ONLY if getattr(self, name)])
-        lease = lifecycle.waiting.persist(lambda: backends.for_pools(spec.conn_id).acquire(spec))
+        lease = persist(lambda: backends.for_pools(spec.conn_id).acquire(spec))
         self.log.info("Pool %s is leased until %s.", lease.pool, clock.show(lease.expires))
-        ready = lifecycle.leases.PoolReady(lease.to_json(), clock.now() + spec.max_queue_time)
-        return self.wait_for(ready, context)
+        return self.wait_for(PoolReady(lease, clock.now() + spec.max_queue_time), context)
 
     def abandon(self, context: Context) -> None:
+        from airflow_mltrain.lifecycle.leases import PoolReady
+        from airflow_mltrain.lifecycle.waiting import stop_quietly
+
         spec = self.pool_spec(context)
 
         # Acquiring gives the lease that this task already has.
-        lease = cache(lambda: backends.for_pools(spec.conn_id).acquire(spec).to_json())
-        lifecycle.waiting.stop_quietly(
-            lambda: lifecycle.leases.PoolReady(lease(), clock.now()).abandon()
-        )
+        lease = cache(lambda: backends.for_pools(spec.conn_id).acquire(spec))
+        stop_quietly(lambda: PoolReady(lease(), clock.now()).abandon())
 
     def native_requests(self, context: Context) -> Json:
         return _render(self.pool_spec(context))
 
     def placeholder(self, context: Context) -> Json:
         spec = self.pool_spec(context)
-        return Lease(
-            conn_id=spec.conn_id,
-            pool=spec.name or spec.task.key,
-            id=f"{spec.task.key}-1",
-            expires=clock.now() + spec.lease,
-            storage=str(spec.storage) if spec.storage else None,
-            storage_conn_id=spec.storage_conn_id,
-            price=spec.given_price,
-        ).to_json()
+        key = spec.task.key
+        return spec.lease_named(f"{key}-1", spec.name or key, spec.lease).to_json()
 
     def pool_spec(self, context: Context) -> PoolSpec:
-        given = fields_of(PoolSpec, self.arguments())
-        if "overrides" in given:
-            given["overrides"] = overrides.load("overrides", given["overrides"], self.dag_folder)
+        given = fields_of(PoolSpec, self.with_overrides())
         given.setdefault("containers", "registry_conn_id" in given or self._has_container_tasks())
         least = max(given.get("min_nodes", 1), given.get("nodes_per_job", 1))
         if given.setdefault("max_nodes", least) < least:
-            fix = f"is below min_nodes or nodes_per_job. Raise it to {least}."
-            raise BadArgument("max_nodes", given["max_nodes"], fix)
+            fault = "is below min_nodes or nodes_per_job."
+            raise BadArgument("max_nodes", given["max_nodes"], fault, f"Raise it to {least}.")
         if "max_cost" in given and "name" in given:
-            raise BadArgument(
-                "max_cost",
-                given["max_cost"],
-                "cannot hold on a pool that other runs share. Leave out name=, or put max_cost "
-                "on the training tasks.",
-            )
+            fault = "cannot hold on a pool that other runs share."
+            fix = "Leave out name=, or put max_cost on the training tasks."
+            raise BadArgument("max_cost", given["max_cost"], fault, fix)
         return PoolSpec(task=task_ref(context), generation=generation(context), **given)
 
     def _has_container_tasks(self) -> bool:
@@ -210,23 +174,16 @@ class ScaleToZero(WaitingOperator):
     :param poll_interval: The longest time between two looks at the pool.
     """
 
-    ARGUMENTS: ClassVar[dict[str, Parser]] = {
-        "compute": arguments.compute,
-        "conn_id": arguments.text,
-        "delete": arguments.flag,
-        "force": arguments.flag,
-        **WaitingOperator.ARGUMENTS,
-    }
-    REQUIRED = ("compute", "delete", "force")
+    REQUIRED = ("delete", "force")
 
     def __init__(
         self,
         *,
-        compute: str | Json | XComArg,
-        conn_id: str | None = None,
-        delete: bool | str = False,
-        force: bool | str = False,
-        **kwargs: Any,
+        compute: types.Compute,
+        conn_id: types.Text = None,
+        delete: types.Flag = False,
+        force: types.Flag = False,
+        **kwargs: Unpack[types.WaitingArguments],
     ) -> None:
         super().__init__(**kwargs)
         self.keep(locals())
@@ -242,17 +199,23 @@ class ScaleToZero(WaitingOperator):
     def native_requests(self, context: Context) -> Json:
         """What it sends depends on the pool's other leases, so this gives the intent."""
         release = self._release()
-        return {"release": release.compute, "delete": release.delete, "force": release.force}
+        return {
+            "release": to_builtins(release.compute),
+            "delete": release.delete,
+            "force": release.force,
+        }
 
-    def _release(self) -> lifecycle.leases.PoolRelease:
+    def _release(self) -> "PoolRelease":
+        from airflow_mltrain.lifecycle.leases import RELEASE_ALLOWANCE, PoolRelease
+
         given = self.arguments()
         compute = given["compute"]
-        return lifecycle.leases.PoolRelease(
+        return PoolRelease(
             conn_id=conn_id_for(compute, given.get("conn_id")),
-            compute=compute.to_json() if isinstance(compute, Lease) else compute,
+            compute=compute,
             delete=given["delete"],
             force=given["force"],
-            give_up_at=clock.now() + lifecycle.leases.RELEASE_ALLOWANCE,
+            give_up_at=clock.now() + RELEASE_ALLOWANCE,
         )
 
 
@@ -260,8 +223,8 @@ def conn_id_for(compute: Compute, given: str | None) -> str:
     if not isinstance(compute, Lease):
         return given or DEFAULT_CONN_ID
     if given and (given == LOCAL) != (compute.conn_id == LOCAL):
-        fix = f"cannot reach a pool that was provisioned on {compute.conn_id!r}. Use that for both."
-        raise BadArgument("conn_id", given, fix)
+        fault = f"cannot reach a pool that was provisioned on {compute.conn_id!r}."
+        raise BadArgument("conn_id", given, fault, "Use that for both.")
     return given or compute.conn_id
 
 
@@ -275,5 +238,5 @@ def _arguments_of(task: Any) -> Mapping[str, Any]:
 
 
 def _render(spec: PoolSpec) -> Json:
-    backend: PoolBackend = backends.backend_class(backends.name_for(spec.conn_id, "azure_batch"))
+    backend: PoolBackend = backends.backend_class(backends.name_for_pools(spec.conn_id))
     return backend.render_pool(spec)

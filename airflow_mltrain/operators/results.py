@@ -4,8 +4,8 @@ import logging
 
 from airflow.sdk import Asset, Context
 
-from airflow_mltrain.handles import Json
-from airflow_mltrain.units import show_duration
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.units import show_duration
 
 log = logging.getLogger(__name__)
 

@@ -1,26 +1,28 @@
 """The operator that puts data where a training can read it."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from typing import Annotated, Any, Unpack
 
 from airflow.sdk import Context
 
-from airflow_mltrain import settings
-from airflow_mltrain.connections import LOCAL
-from airflow_mltrain.errors import BadArgument
-from airflow_mltrain.handles import Json
-from airflow_mltrain.operators import arguments
-from airflow_mltrain.operators.base import Operator, Parser
-from airflow_mltrain.operators.failing import fails_fast
-from airflow_mltrain.staging.selection import Selection, parse_patterns
-from airflow_mltrain.urls import Url, local_stand_in, parse_url, without_secrets
+from airflow_mltrain.config import settings
+from airflow_mltrain.config.connections import LOCAL
+from airflow_mltrain.model.errors import BadArgument
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.urls import Url, local_stand_in, parse_url, without_secrets
+
+from . import arguments, types
+from .base import Operator, task_ref
+from .failing import fails_fast
+from .types import Parse
 
 
 class StageData(Operator):
     """Copies a file or a tree between disks, Azure Blob, Cloud Storage and S3, or from the web.
 
     It skips what is unchanged, resumes after a kill, and deletes the files that it once copied and
-    that the source no longer has. It returns the destination, for a training's `inputs`.
+    that the source no longer has. It returns the destination, for a training's `inputs`, and
+    pushes the XCom keys `changed` and `fingerprint`.
 
     :param source: A path, a bucket URL or an `https://` URL. A relative path starts at the DAG
         file's folder.
@@ -35,16 +37,7 @@ class StageData(Operator):
     :param exclude: Leave out the files that match one of these, even if they are included.
     """
 
-    ARGUMENTS: ClassVar[Mapping[str, Parser]] = {
-        "source": parse_url,
-        "destination": arguments.writable_url,
-        "conn_id": arguments.text,
-        "source_conn_id": arguments.text,
-        "destination_conn_id": arguments.text,
-        "include": parse_patterns,
-        "exclude": parse_patterns,
-    }
-    REQUIRED = ("source", "destination")
+    LEAVES_RECEIPT = True
 
     source: Any
     destination: Any
@@ -52,45 +45,71 @@ class StageData(Operator):
     def __init__(
         self,
         *,
-        source: Any,
-        destination: Any,
-        conn_id: str | None = None,
-        source_conn_id: str | None = None,
-        destination_conn_id: str | None = None,
-        include: str | Sequence[str] | None = None,
-        exclude: str | Sequence[str] | None = None,
-        **kwargs: Any,
+        source: types.Url,
+        destination: types.WritableUrl,
+        conn_id: types.Text = None,
+        source_conn_id: types.Text = None,
+        destination_conn_id: types.Text = None,
+        include: Annotated[types.Items, Parse(arguments.patterns)] = None,
+        exclude: Annotated[types.Items, Parse(arguments.patterns)] = None,
+        **kwargs: Unpack[types.AirflowArguments],
     ) -> None:
         super().__init__(**kwargs)
         self.keep(locals())
 
     @fails_fast
     def execute(self, context: Context) -> str:
-        from airflow_mltrain.staging.manifest import Origin
-        from airflow_mltrain.staging.stage import Stage, open_destination, open_source
+        from airflow_mltrain.storage.patterns import select
+        from airflow_mltrain.storage.staging.manifest import Origin
+        from airflow_mltrain.storage.staging.receipt import RECEIPT_KEY
+        from airflow_mltrain.storage.staging.stage import Stage
+        from airflow_mltrain.storage.staging.survey import open_place, open_source
 
         given = self.arguments()
-        source, destination = _place(given, "source"), _place(given, "destination")
+        source, destination = _end(given, "source"), _end(given, "destination")
         for name, url in (("source", source), ("destination", destination)):
             if url != given[name]:
                 self.log.info("On conn_id=%r, %s plays %s.", LOCAL, url, given[name])
-        selection = Selection(given.get("include"), given.get("exclude"))
-        Stage(
+        selection = select(given.get("include"), given.get("exclude"))
+        # From a task's own code, `execute` may get no task instance.
+        task = task_ref(context) if context.get("ti") else None
+        name = self._source_name(source)
+        map_index = task.map_index if task else -1
+        outcome = Stage(
             open_source(source, given.get("source_conn_id")),
-            open_destination(destination, given.get("destination_conn_id")),
+            open_place(destination, given.get("destination_conn_id")),
             selection,
-            Origin(self._source_name(source), self._task_name(context), str(selection)),
+            Origin(name, self._owner(name, map_index), str(selection)),
             into_folder=without_secrets(str(self.destination)).endswith("/"),
+            dag_run=task.run if task else "",
+            map_index=map_index,
         ).run()
+        if task and outcome.receipt:
+            context["ti"].xcom_push(RECEIPT_KEY, outcome.receipt.to_json())
+            if self.do_xcom_push:
+                context["ti"].xcom_push("changed", outcome.is_changed)
+                context["ti"].xcom_push("fingerprint", outcome.receipt.fingerprint)
         return str(destination)
 
     def native_requests(self, context: Context) -> Json:
         given = self.arguments()
-        places = {name: str(_place(given, name)) for name in self.REQUIRED}
-        return {"copy": places | {name: given.get(name, []) for name in ("include", "exclude")}}
+        ends = {name: str(_end(given, name)) for name in self.REQUIRED}
+        return {"copy": ends | {name: given.get(name, []) for name in ("include", "exclude")}}
 
     def placeholder(self, context: Context) -> str:
-        return str(_place(self.arguments(), "destination"))
+        return str(_end(self.arguments(), "destination"))
+
+    def _owner(self, source: str, map_index: int) -> str:
+        """Who may delete files that it no longer selects. Of items that only add parts, none."""
+        task = f"{self.dag_id}.{self.task_id}"
+        if map_index < 0:
+            return task
+        mapped = dag.task_dict.get(self.task_id) if (dag := self.get_dag()) else None
+        of_all = getattr(mapped, "partial_kwargs", {}).keys()
+        patterns = {name for name in ("include", "exclude") if getattr(self, name)}
+        if of_all >= set(self.REQUIRED) and not of_all >= patterns:
+            return ""
+        return f"{task} of {source}"
 
     def _source_name(self, source: Url) -> str:
         """The same for every spelling, and in every version of a DAG bundle, wherever it lies."""
@@ -102,19 +121,13 @@ class StageData(Operator):
             return f"{source.kind}://{bucket}/{source.path}"
         return str(source)
 
-    def _task_name(self, context: Context) -> str:
-        """A mapped task has none, since its indexes stand for other arguments in every run."""
-        map_index = getattr(context.get("ti"), "map_index", None)
-        return f"{self.dag_id}.{self.task_id}" if map_index in (None, -1) else ""
 
-
-def _place(given: Mapping[str, Any], name: str) -> Url:
+def _end(given: Mapping[str, Any], name: str) -> Url:
     url: Url = given[name]
     has_own_access = url.kind in ("file", "http") or url.query or given.get(f"{name}_conn_id")
     if given.get("conn_id") == LOCAL and not has_own_access:
         return Url("file", str(local_stand_in(url, settings.local_root())))
     if url.kind == "pvc":
-        raise BadArgument(
-            name, url, "is a claim, which only pods can reach. Name its mount's path, or a bucket."
-        )
+        fix = "Name its mount's path, or a bucket."
+        raise BadArgument(name, url, "is a claim, which only pods can reach.", fix)
     return url

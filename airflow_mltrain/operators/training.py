@@ -1,37 +1,46 @@
 """The story of a training task, which is the same on every backend."""
 
-from __future__ import annotations
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Unpack
 
-import os
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from airflow.sdk import Context
+from typing_extensions import TypeVar
 
-from airflow.sdk import Context, XComArg
+from airflow_mltrain import backends
+from airflow_mltrain.config.connections import LOCAL
+from airflow_mltrain.model.errors import BadArgument, Reason, TrainingFailed
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.naming import JobIdentity
+from airflow_mltrain.model.results import Result
+from airflow_mltrain.model.spec import Adapted, JobSpec
 
-from airflow_mltrain import backends, handles, lifecycle, units
-from airflow_mltrain.errors import BadArgument, Reason, TrainingFailed
-from airflow_mltrain.handles import Json
-from airflow_mltrain.naming import JobIdentity
-from airflow_mltrain.operators import arguments, job_spec
-from airflow_mltrain.operators.arguments import Duration
-from airflow_mltrain.operators.base import Parser, generation, task_ref
-from airflow_mltrain.operators.failing import fails_fast
-from airflow_mltrain.operators.links import LINKS, publish_links
-from airflow_mltrain.operators.results import publish_result
-from airflow_mltrain.operators.waiting import WaitingOperator
-from airflow_mltrain.spec import JobSpec
+from . import arguments, inputs, job_spec, map_keys, types
+from .base import generation, run_order, task_ref
+from .failing import fails_fast
+from .links import LINKS, publish_links
+from .results import publish_result
+from .waiting import WaitingOperator
 
-Place = str | os.PathLike[str] | XComArg
+if TYPE_CHECKING:
+    from airflow_mltrain.lifecycle.watch import JobWatch
+
+Placement = TypeVar("Placement", default=Any)
 
 
-class TrainingOperator(WaitingOperator):
+class TrainingOperator(WaitingOperator, Generic[Placement]):
     """The arguments that `SubmitBatchTask`, `K8sTrainingJob` and `VertexTrainingJob` share.
 
     Each takes a template or another task's output.
 
     :param conn_id: A connection of the operator's cloud, or `"local"` for this machine. Defaults
         to the pool's, or to `azure_batch_default`, `kubernetes_default` or `google_cloud_default`.
-    :param command: A list runs as it is, with no shell. A string runs in `sh -c`.
+    :param command: A list runs with no shell, and `$MLTRAIN_NAME` in it is expanded on the node:
+        as a whole item, after `flag=` or before `/path`. A string runs in `sh -c`.
+    :param hyperparameters: A dict, appended to a list command as `--name=value`. The result and
+        the Training page repeat it, and the command also finds it in `MLTRAIN_HYPERPARAMETERS`.
+    :param flag_format: How one hyperparameter is written, like `"--{name} {value}"`, or
+        `"{name}={value}"` for Hydra.
     :param image: The container image. With no `command`, its entrypoint runs.
     :param code: A file, a folder or a URL, whose content lands in the working directory.
         A relative path starts at the DAG file's folder.
@@ -41,13 +50,23 @@ class TrainingOperator(WaitingOperator):
     :param env: Plain variables.
     :param secrets: Variables as references: `variable:KEY`, `connection:ID.password`,
         `k8s:SECRET/KEY` or `gsm:NAME`.
-    :param inputs: From a name to a path, a URL or an earlier training's result. The command
-        finds each at `MLTRAIN_INPUT_<NAME>`.
+    :param inputs: From a name to a path, a URL, an earlier training's result, an `Input` or
+        `PreviousOutput()`. The command finds each at `MLTRAIN_INPUT_<NAME>`.
     :param storage: Where the task keeps its code, log, checkpoints and output, in a folder of its
         own. Defaults to the pool's, then to `[mltrain] storage`.
     :param storage_conn_id: The connection for `storage` and for other URLs.
-    :param output_uri: Another place for the output. A mapped task adds its map index.
-    :param checkpoint_uri: Another place for checkpoints. It is always resumed, and never emptied.
+    :param output_uri: Another URL for the output. A mapped task adds its `map_key`, or else its
+        map index, to this and to `checkpoint_uri`.
+    :param checkpoint_uri: Another URL for checkpoints. Any run resumes from it, and none empties
+        it.
+    :param output_dir: Where the script writes its model, from its working directory or as an
+        absolute path on the node. Defaults to a folder of ours, `MLTRAIN_OUTPUT_DIR`.
+    :param checkpoint_dir: The same for its checkpoints, and it may be the same folder. Defaults
+        to `MLTRAIN_CHECKPOINT_DIR`.
+    :param checkpoint_marker: A pattern for the file that the script writes last in a checkpoint,
+        like `"step-*/done"`. Known layouts, such as Hugging Face's, need none.
+    :param resume_mode: `"auto"` resumes unless the code or settings changed. `"always"` resumes
+        then too, and `"never"` starts afresh.
     :param cpus: For each node, like `2` or `"500m"`.
     :param memory: For each node, like `"16Gi"` or `"16GB"`.
     :param gpus: For each node.
@@ -65,83 +84,70 @@ class TrainingOperator(WaitingOperator):
     :param poll_interval: The longest time between two looks at the job. 10 s by default.
     :param labels: Labels for the job, which the result repeats.
     :param overrides: A dict, or a JSON or YAML file, merged into the service's own request.
+    :param map_key: Names a mapped task's item, such as a store, in the place of its index. It may
+        be a template of the other arguments, like `"{{ task.env.STORE }}"`.
     """
 
     CLOUD: ClassVar[str]
+    """The name under which its backend is registered."""
     DEFAULT_CONN_ID: ClassVar[str]
     CLOUD_ONLY: ClassVar[tuple[str, ...]] = ("image", "cpus", "memory", "overrides")
     """The arguments that have no effect on `conn_id="local"`."""
 
-    ARGUMENTS: ClassVar[dict[str, Parser]] = {
-        "conn_id": arguments.text,
-        "command": arguments.command,
-        "image": arguments.text,
-        "code": arguments.url,
-        "requirements": arguments.requirements,
-        "setup": arguments.shell_commands,
-        "launcher": arguments.flag,
-        "env": arguments.env,
-        "secrets": arguments.secrets,
-        "inputs": arguments.inputs,
-        "storage": arguments.writable_url,
-        "storage_conn_id": arguments.text,
-        "output_uri": arguments.writable_url,
-        "checkpoint_uri": arguments.writable_url,
-        "cpus": units.parse_cpus,
-        "memory": units.parse_size,
-        "gpus": units.parse_count_or_zero,
-        "nodes": units.parse_count,
-        "max_runtime": units.parse_duration,
-        "max_queue_time": units.parse_duration,
-        "grace_period": units.parse_duration_or_zero,
-        "max_preemptions": units.parse_count_or_zero,
-        "max_cost": units.parse_money,
-        "price_per_hour": units.parse_money,
-        "wait": arguments.flag,
-        "labels": arguments.labels,
-        "overrides": arguments.dict_or_file,
-        **WaitingOperator.ARGUMENTS,
-    }
     template_fields_renderers: ClassVar[dict[str, str]] = {
         "env": "json",
+        "hyperparameters": "json",
         "inputs": "json",
         "overrides": "json",
     }
     operator_extra_links = LINKS
 
     wait: Any
+    map_key: Any
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # Last, so that it sees the others rendered.
+        cls.template_fields = tuple(sorted(cls.template_fields, key="map_key".__eq__))
 
     def __init__(
         self,
         *,
-        conn_id: str | None = None,
-        command: str | Sequence[Any] | XComArg | None = None,
-        image: str | XComArg | None = None,
-        code: Place | None = None,
-        requirements: Sequence[str] | Place | None = None,
-        setup: str | Sequence[str] | None = None,
-        launcher: bool | str | None = None,
-        env: Mapping[str, Any] | XComArg | None = None,
-        secrets: Mapping[str, str] | None = None,
-        inputs: Mapping[str, Place | Json] | XComArg | None = None,
-        storage: Place | None = None,
-        storage_conn_id: str | None = None,
-        output_uri: Place | None = None,
-        checkpoint_uri: Place | None = None,
-        cpus: float | str | None = None,
-        memory: int | str | None = None,
-        gpus: int | str | None = None,
-        nodes: int | str | None = None,
-        max_runtime: Duration | None = None,
-        max_queue_time: Duration | None = None,
-        grace_period: Duration | None = None,
-        max_preemptions: int | str | None = None,
-        max_cost: float | str | None = None,
-        price_per_hour: float | str | None = None,
-        wait: bool | str = True,
-        labels: Mapping[str, str] | None = None,
-        overrides: Mapping[str, Any] | Place | None = None,
-        **kwargs: Any,
+        conn_id: types.Text = None,
+        command: types.Command = None,
+        hyperparameters: types.Hyperparameters = None,
+        flag_format: types.FlagFormat = None,
+        image: types.Text = None,
+        code: types.Url = None,
+        requirements: types.Requirements = None,
+        setup: types.ShellCommands = None,
+        launcher: types.Flag = None,
+        env: types.Env = None,
+        secrets: types.Secrets = None,
+        inputs: types.Inputs = None,
+        storage: types.WritableUrl = None,
+        storage_conn_id: types.Text = None,
+        output_uri: types.WritableUrl = None,
+        checkpoint_uri: types.WritableUrl = None,
+        output_dir: types.NodeFolder = None,
+        checkpoint_dir: types.NodeFolder = None,
+        checkpoint_marker: types.CheckpointMarker = None,
+        resume_mode: types.ResumeMode = None,
+        cpus: types.Cpus = None,
+        memory: types.Size = None,
+        gpus: types.CountOrZero = None,
+        nodes: types.Count = None,
+        max_runtime: types.Duration = None,
+        max_queue_time: types.Duration = None,
+        grace_period: types.DurationOrZero = None,
+        max_preemptions: types.CountOrZero = None,
+        max_cost: types.Money = None,
+        price_per_hour: types.Money = None,
+        wait: types.Flag = True,
+        labels: types.Labels = None,
+        overrides: types.Overrides = None,
+        map_key: types.MapKey = None,
+        **kwargs: Unpack[types.WaitingArguments],
     ) -> None:
         super().__init__(**kwargs)
         self.keep(locals())
@@ -149,43 +155,53 @@ class TrainingOperator(WaitingOperator):
 
     @fails_fast
     def execute(self, context: Context) -> Any:
-        from airflow_mltrain.triggers import publish
+        from airflow_mltrain.lifecycle.progress import describe, publish
+        from airflow_mltrain.lifecycle.submit import submit_or_attach
+        from airflow_mltrain.lifecycle.watch import JobWatch
+
+        from .notices import log_notices
 
         spec = self._job_spec(context)
-        job_spec.log_notices(spec, [name for name in self.CLOUD_ONLY if getattr(self, name)])
-        handle = lifecycle.submit.submit_or_attach(spec)
+        if spec.backend == LOCAL:
+            job_spec.log_no_effect([name for name in self.CLOUD_ONLY if getattr(self, name)])
+        log_notices(spec)
+        if spec.map_key and spec.task.map_index >= 0:
+            map_keys.claim(spec.map_key, context)
+        handle = submit_or_attach(self._with_own_stages(spec, context))
         publish_links(handle, context)
         if arguments.flag("wait", self.wait):
-            return self.wait_for(lifecycle.watch.JobWatch(handle), context)
-        publish(lifecycle.progress.describe(handle, state="submitted"), context["ti"].xcom_push)
+            return self.wait_for(JobWatch(handle), context)
+        publish(describe(handle, state="submitted"), context["ti"].xcom_push)
         return handle.to_json()
 
-    def after_wait(self, value: Json, context: Context) -> Json | lifecycle.watch.JobWatch:
+    def after_wait(self, value: Json, context: Context) -> "Json | JobWatch":
+        from airflow_mltrain.lifecycle.submit import submit_or_attach
+        from airflow_mltrain.lifecycle.watch import JobWatch
+
         if "result" in value:
             return publish_result(value["result"], context)
-        failure = TrainingFailed(*value["failure"])
+        reason, message, retryable = value["failure"]
+        failure = TrainingFailed(reason, message, retryable, value.get("fix"))
         if failure.reason is not Reason.PREEMPTED:
             raise failure
         spec, successor = self._job_spec(context), JobIdentity.from_labels(value["successor"])
         if (survived := successor.history.preemptions) > spec.max_preemptions:
             raise failure
         self.log.info("Preemption %d of %d: starting again.", survived, spec.max_preemptions)
-        handle = lifecycle.submit.submit_or_attach(spec, successor)
+        handle = submit_or_attach(self._with_own_stages(spec, context), successor)
         publish_links(handle, context)
-        return lifecycle.watch.JobWatch(handle)
+        return JobWatch(handle)
 
     def on_kill(self) -> None:
         if self._polling:
             super().on_kill()
         elif spec := self._spec:
-            lifecycle.waiting.stop_quietly(lambda: lifecycle.submit.cancel_jobs(spec))
+            _cancel_jobs(lambda: spec)
 
     def abandon(self, context: Context) -> None:
-        lifecycle.waiting.stop_quietly(
-            lambda: lifecycle.submit.cancel_jobs(self._job_spec(context))
-        )
+        _cancel_jobs(lambda: self._job_spec(context))
 
-    def adapt(self, given: dict[str, Any]) -> dict[str, Any]:
+    def adapt(self, given: dict[str, Any]) -> Adapted[Placement] | dict[str, Any]:
         """Turn this operator's own parsed arguments into fields of `JobSpec`, like `placement`.
 
         What it gives replaces the shared argument of the same name. It also runs for
@@ -194,35 +210,60 @@ class TrainingOperator(WaitingOperator):
         raise NotImplementedError
 
     def native_requests(self, context: Context) -> Json:
-        return lifecycle.submit.render(self._job_spec(context))
+        from airflow_mltrain.lifecycle.submit import render
+
+        return render(self._job_spec(context))
 
     def placeholder(self, context: Context) -> Json:
-        from airflow_mltrain.status import JobRef
+        from airflow_mltrain.lifecycle.handle import JobHandle, StoredJob
+        from airflow_mltrain.model.launch import output_of
 
         spec = self._job_spec(context)
         if not arguments.flag("wait", self.wait):
-            job = JobRef({}, "<id>", JobIdentity(spec.task.key, 1, spec.generation, spec.digest))
-            return lifecycle.handle.JobHandle(
-                backend=spec.backend, conn_id=spec.conn_id, job=job, task_id=self.task_id
+            identity = JobIdentity(spec.task.key, 1, spec.generation, spec.digest)
+            job = StoredJob({}, "<id>", identity.to_labels())
+            return JobHandle(
+                backend=spec.backend, conn_id=spec.conn_id, stored_job=job, task_id=self.task_id
             ).to_json()
-        output = spec.output_of(spec.generation)
-        return {"version": handles.VERSION, "output_uri": output and str(output), "metrics": {}}
+        output, chosen = output_of(spec, spec.generation), dict(spec.hyperparameters)
+        return Result(output_uri=str(output) if output else None, hyperparameters=chosen).to_json()
+
+    def render_template(self, content: Any, context: Any, *args: Any, **kwargs: Any) -> Any:
+        # Airflow reads this after the fields are rendered, and shows it in the index's place.
+        if self.map_key is not None and getattr(context.get("ti"), "map_index", -1) not in (
+            None,
+            -1,
+        ):
+            context["map_index_template"] = (
+                context.get("map_index_template") or "{{ task.map_key }}"
+            )
+        return super().render_template(content, context, *args, **kwargs)
+
+    def _with_own_stages(self, spec: JobSpec, context: Context) -> JobSpec:
+        if not spec.inputs:
+            return spec
+        from airflow_mltrain.lifecycle.inputs import staged_by_own_run
+
+        return replace(spec, staged=staged_by_own_run(spec, inputs.receipts(context)))
 
     def _job_spec(self, context: Context) -> JobSpec:
         if self._spec is not None:
             return self._spec
         if self.outlets and not arguments.flag("wait", self.wait):
-            raise BadArgument(
-                "outlets",
-                self.outlets,
-                "would announce a model before it is trained, since wait=False. "
-                "Move them to the WaitForTask.",
-            )
+            fault = "would announce a model before it is trained, since wait=False."
+            raise BadArgument("outlets", self.outlets, fault, "Move them to the WaitForTask.")
         given = self.arguments()
-        given.update(self.adapt(given))
+        given.update(self.adapt(given), order=run_order(context))
         conn_id = given.setdefault("conn_id", self.DEFAULT_CONN_ID)
         backend = backends.name_for(conn_id, self.CLOUD)
         self._spec = job_spec.build(
             given, task_ref(context), generation(context), backend, self.dag_folder
         )
         return self._spec
+
+
+def _cancel_jobs(spec: Callable[[], JobSpec]) -> None:
+    from airflow_mltrain.lifecycle.submit import cancel_jobs
+    from airflow_mltrain.lifecycle.waiting import stop_quietly
+
+    stop_quietly(lambda: cancel_jobs(spec()))

@@ -1,30 +1,22 @@
 """`VertexTrainingJob`."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import fields
-from pathlib import Path
-from typing import Any, ClassVar
+from typing import Annotated, Any, Unpack
 
-from airflow.sdk import Context, XComArg
+from airflow.sdk import Context
 
-from airflow_mltrain import settings, units
-from airflow_mltrain.backends.vertex import cluster, machines, placement
-from airflow_mltrain.backends.vertex.placement import Package, Placement
-from airflow_mltrain.connections import LOCAL
-from airflow_mltrain.errors import BadArgument
-from airflow_mltrain.operators import arguments
-from airflow_mltrain.operators.base import Parser, is_literal, task_ref
-from airflow_mltrain.operators.failing import fails_fast
-from airflow_mltrain.operators.training import Place, TrainingOperator
-from airflow_mltrain.spec import JobSpec
-from airflow_mltrain.urls import Url, local_stand_in, parse_url
+from airflow_mltrain.backends.vertex import machines, placement
+from airflow_mltrain.backends.vertex.arguments import ABOUT_MACHINES, adapt, cluster_of
+from airflow_mltrain.backends.vertex.placement import Placement
+from airflow_mltrain.model.spec import Adapted, JobSpec
+from airflow_mltrain.model.urls import Url, parse_url
 
-_NEEDS = [each.name for each in fields(machines.Needs)]
-_WISHES = [each.name for each in fields(cluster.Wishes) if each.name != "needs"]
-_AS_GIVEN = (
-    *("project", "region", "impersonation_chain", "python_module", "spot", "flex_start", "disk"),
-    *("service_account", "network", "encryption_key"),
-)
+from . import arguments, types
+from .base import is_literal, task_ref
+from .failing import fails_fast
+from .training import TrainingOperator
+from .types import Parse
+
+_Name = Annotated[types.Given, Parse(placement.parse_name)]
 
 
 def _package_uris(name: str, value: object) -> list[Url]:
@@ -34,7 +26,7 @@ def _package_uris(name: str, value: object) -> list[Url]:
     return urls
 
 
-class VertexTrainingJob(TrainingOperator):
+class VertexTrainingJob(TrainingOperator[Placement]):
     """Trains as a Vertex AI custom job. It takes every training argument.
 
     Give `image` with `command`, or `package_uris` with `python_module` and one of Google's
@@ -73,54 +65,31 @@ class VertexTrainingJob(TrainingOperator):
         *("parameter_server_count", "parameter_server_machine", "spot", "flex_start", "disk"),
         *("service_account", "network", "encryption_key"),
     )
-    ARGUMENTS: ClassVar[dict[str, Parser]] = {
-        **TrainingOperator.ARGUMENTS,
-        "project": placement.parse_name,
-        "region": placement.parse_name,
-        "impersonation_chain": placement.parse_chain,
-        "package_uris": _package_uris,
-        "python_module": placement.parse_name,
-        "args": arguments.words,
-        "job_dir": arguments.writable_url,
-        "machine": arguments.text,
-        "gpu_type": machines.parse_gpu_type,
-        "worker_machine": arguments.text,
-        "worker_count": units.parse_count_or_zero,
-        "parameter_server_count": units.parse_count_or_zero,
-        "parameter_server_machine": arguments.text,
-        "scale_tier": arguments.text,
-        "spot": arguments.flag,
-        "flex_start": arguments.flag,
-        "disk": placement.parse_disk,
-        "service_account": placement.parse_name,
-        "network": placement.parse_name,
-        "encryption_key": placement.parse_name,
-    }
 
     def __init__(
         self,
         *,
-        project: str | None = None,
-        region: str | None = None,
-        impersonation_chain: str | Sequence[str] | None = None,
-        package_uris: Sequence[Place] | Place | None = None,
-        python_module: str | None = None,
-        args: Sequence[Any] | XComArg | None = None,
-        job_dir: Place | None = None,
-        machine: str | None = None,
-        gpu_type: str | None = None,
-        worker_machine: str | None = None,
-        worker_count: int | str | None = None,
-        parameter_server_count: int | str | None = None,
-        parameter_server_machine: str | None = None,
-        scale_tier: str | None = None,
-        spot: bool | str | None = None,
-        flex_start: bool | str | None = None,
-        disk: int | str | None = None,
-        service_account: str | None = None,
-        network: str | None = None,
-        encryption_key: str | None = None,
-        **kwargs: Any,
+        project: _Name = None,
+        region: _Name = None,
+        impersonation_chain: Annotated[types.Items, Parse(placement.parse_chain)] = None,
+        package_uris: Annotated[types.Items | types.Path, Parse(_package_uris)] = None,
+        python_module: _Name = None,
+        args: Annotated[types.Items, Parse(arguments.words)] = None,
+        job_dir: types.WritableUrl = None,
+        machine: types.Text = None,
+        gpu_type: Annotated[types.Given, Parse(machines.parse_gpu_type)] = None,
+        worker_machine: types.Text = None,
+        worker_count: types.CountOrZero = None,
+        parameter_server_count: types.CountOrZero = None,
+        parameter_server_machine: types.Text = None,
+        scale_tier: types.Text = None,
+        spot: types.Flag = None,
+        flex_start: types.Flag = None,
+        disk: Annotated[int | types.Given, Parse(placement.parse_disk)] = None,
+        service_account: _Name = None,
+        network: _Name = None,
+        encryption_key: _Name = None,
+        **kwargs: Unpack[types.TrainingArguments],
     ) -> None:
         super().__init__(**kwargs)
         self.keep(locals())
@@ -130,101 +99,14 @@ class VertexTrainingJob(TrainingOperator):
     @fails_fast
     def _check_machines(self) -> None:
         """Find a contradiction when the DAG is parsed, unless a template may yet resolve it."""
-        given = {name: getattr(self, name) for name in (*_NEEDS, *_WISHES)}
+        given = {name: getattr(self, name) for name in sorted(ABOUT_MACHINES)}
         given = {name: value for name, value in given.items() if value is not None}
         if is_literal(given):
-            _cluster({name: self.ARGUMENTS[name](name, value) for name, value in given.items()})
+            cluster_of({name: self.ARGUMENTS[name](name, value) for name, value in given.items()})
 
     def _job_spec(self, context: Context) -> JobSpec:
         self._map_index = task_ref(context).map_index
         return super()._job_spec(context)
 
-    def adapt(self, given: dict[str, Any]) -> dict[str, Any]:
-        _check_form(given)
-        is_local = given.get("conn_id") == LOCAL
-        nodes, args = _cluster(given), self._args(given)
-        urls = [
-            parse_url("package_uris", str(url), self.dag_folder)
-            for url in given.get("package_uris", ())
-        ]
-        if is_local:
-            urls = [Url("file", str(local_stand_in(url, settings.local_root()))) for url in urls]
-        packages = tuple(placement.load_package("package_uris", url) for url in urls)
-        command = given.get("command", ())
-        if module := given.get("python_module"):
-            command = ("python" if is_local else "python3", "-m", module)
-        adapted = {
-            "placement": Placement(
-                cluster=nodes,
-                packages=packages,
-                args=args,
-                **{name: given[name] for name in _AS_GIVEN if name in given},
-            ),
-            "command": command and (*command, *args),
-            "nodes": nodes.nodes,
-            "gpus": nodes.primary.gpus,
-            "also_trained": (*args, *(package.digest for package in packages)),
-        }
-        if "job_dir" in given and command and given.get("launcher", True):
-            adapted["storage"] = given["job_dir"]
-        return adapted | _on_this_machine(given, nodes, packages) if is_local else adapted
-
-    def _args(self, given: Mapping[str, Any]) -> tuple[str, ...]:
-        args: tuple[str, ...] = given.get("args", ())
-        if "job_dir" not in given or "python_module" not in given:
-            return args
-        job_dir = given["job_dir"] / (str(self._map_index) if self._map_index >= 0 else "")
-        if given.get("conn_id") == LOCAL:
-            job_dir = local_stand_in(job_dir, settings.local_root())
-        return (*args, "--job-dir", str(job_dir))
-
-
-def _cluster(given: Mapping[str, Any]) -> cluster.Cluster:
-    needs = machines.Needs(**{name: given[name] for name in _NEEDS if name in given})
-    wishes = {name: given[name] for name in _WISHES if name in given}
-    return cluster.arrange(cluster.Wishes(needs=needs, **wishes))
-
-
-def _on_this_machine(
-    given: Mapping[str, Any], nodes: cluster.Cluster, packages: Sequence[Package]
-) -> dict[str, Any]:
-    """Nothing here installs packages but `requirements`, and nothing would end a server."""
-    lines = given.get("requirements", ())
-    if packages and isinstance(lines, Path):
-        lines = (f"-r {lines.as_uri()}",)
-    files = tuple(Path(package.url.path).as_uri() for package in packages)
-    adapted = {"nodes": nodes.ranks, "gpus": given.get("gpus", 0)}
-    return adapted | {"requirements": (*files, *lines)} if files else adapted
-
-
-def _check_form(given: Mapping[str, Any]) -> None:
-    module, packages = given.get("python_module"), given.get("package_uris")
-    if "command" in given and (module or packages):
-        raise BadArgument(
-            "command",
-            list(given["command"]),
-            "is for an image of your own, and package_uris= with python_module= for a prebuilt "
-            "one. Keep one of the two forms.",
-        )
-    if packages and not module:
-        raise BadArgument(
-            "python_module", None, "is needed with package_uris=. Write it like 'trainer.task'."
-        )
-    if module and not packages and "code" not in given:
-        raise BadArgument(
-            "python_module", module, "has no code to run. Add package_uris= or code=."
-        )
-    if (
-        given.get("args")
-        and given.get("command", ())[:2] == ("sh", "-c")
-        and len(given["command"]) == 3
-    ):
-        raise BadArgument(
-            "args",
-            list(given["args"]),
-            "would not reach a command that is a string. Write them into it, or make it a list.",
-        )
-    if "job_dir" in given and given.get("storage", given["job_dir"]) != given["job_dir"]:
-        raise BadArgument(
-            "job_dir", given["job_dir"], "is another name for storage=. Keep one of the two."
-        )
+    def adapt(self, given: dict[str, Any]) -> Adapted[Placement]:
+        return adapt(given, self.dag_folder, self._map_index)

@@ -1,19 +1,23 @@
 """Waits on a worker or in the triggerer, by the same steps."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 from collections.abc import Iterator
 from datetime import timedelta
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 from airflow.sdk import Context
 
-from airflow_mltrain import clock, lifecycle, settings, units
-from airflow_mltrain.operators import arguments
-from airflow_mltrain.operators.base import Operator, Parser, is_last_try
-from airflow_mltrain.operators.failing import exceptions, fails_fast
+from airflow_mltrain.config import settings
+from airflow_mltrain.model import clock, units
+from airflow_mltrain.model.errors import TimedOut
+
+from . import arguments, types
+from .base import Operator, is_last_try
+from .failing import exceptions, fails_fast
+
+if TYPE_CHECKING:
+    from airflow_mltrain.lifecycle.waiting import Poller
 
 DEFAULT_POLL_INTERVAL = 10.0
 # Airflow's own timeout tells no one, so it is only the fall-back for ours.
@@ -21,10 +25,6 @@ _AIRFLOWS_MARGIN = 120.0
 
 
 class WaitingOperator(Operator):
-    ARGUMENTS: ClassVar[dict[str, Parser]] = {
-        "deferrable": arguments.flag,
-        "poll_interval": units.parse_duration,
-    }
     OWNS_THE_WORK: ClassVar[bool] = True
     """Whether stopping this task stops what it waits for."""
 
@@ -34,25 +34,26 @@ class WaitingOperator(Operator):
     def __init__(
         self,
         *,
-        deferrable: bool | str | None = None,
-        poll_interval: arguments.Duration | None = None,
-        **kwargs: Any,
+        deferrable: types.Flag = None,
+        poll_interval: types.Duration = None,
+        **kwargs: Unpack[types.AirflowArguments],
     ) -> None:
         super().__init__(**kwargs)
         if deferrable is None:
             default = settings.airflow_option("operators", "default_deferrable")
             deferrable = default.strip().lower() in ("true", "t", "1")
         self.keep(locals())
-        self._polling: lifecycle.waiting.Poller | None = None
+        self._polling: Poller | None = None
 
     def wait_for(self, answer: Any, context: Context) -> Any:
-        """While `answer` is a `Wait`, see it through and ask `after_wait` for the next answer."""
-        while isinstance(answer, lifecycle.waiting.Wait):
-            poller = lifecycle.waiting.Poller(
-                answer, self.longest_interval(), self.deadline(context)
-            )
+        """While `answer` is a `Wait`, poll it and ask `after_wait` for the next answer."""
+        from airflow_mltrain.lifecycle.waiting import Poller
+        from airflow_mltrain.model.waits import Wait
+
+        while isinstance(answer, Wait):
+            poller = Poller(answer, self.longest_interval(), self.deadline(context))
             with self._timeouts_as_airflows():
-                value = self.see_through(poller, context)
+                value = self.poll_until_done(poller, context)
             answer = self.after_wait(value, context)
         return answer
 
@@ -75,14 +76,20 @@ class WaitingOperator(Operator):
     def timeout_error(self, message: str) -> BaseException:
         return exceptions.AirflowTaskTimeout(message)
 
-    def see_through(self, poller: lifecycle.waiting.Poller, context: Context) -> Any:
-        self._polling = poller
-        while not isinstance(answer := self._poll(poller, context), lifecycle.waiting.Done):
-            self.pause(poller, answer, context)
-        self._polling = None
-        return answer.value
+    def poll_until_done(self, poller: "Poller", context: Context) -> Any:
+        from airflow_mltrain.lifecycle.progress import publish
+        from airflow_mltrain.model.waits import Done
 
-    def pause(self, poller: lifecycle.waiting.Poller, seconds: float, context: Context) -> None:
+        self._polling = poller
+        while True:
+            answer = poller.poll()
+            publish(poller.wait.progress(), context["ti"].xcom_push)
+            if isinstance(answer, Done):
+                self._polling = None
+                return answer.value
+            self.pause(poller, answer, context)
+
+    def pause(self, poller: "Poller", seconds: float, context: Context) -> None:
         if not arguments.flag("deferrable", self.deferrable):
             clock.sleep(seconds)
             return
@@ -120,13 +127,5 @@ class WaitingOperator(Operator):
     def _timeouts_as_airflows(self) -> Iterator[None]:
         try:
             yield
-        except lifecycle.waiting.TimedOut as error:
+        except TimedOut as error:
             raise self.timeout_error(str(error)) from None
-
-    @staticmethod
-    def _poll(poller: lifecycle.waiting.Poller, context: Context) -> float | lifecycle.waiting.Done:
-        from airflow_mltrain.triggers import publish
-
-        answer = poller.poll()
-        publish(poller.wait.news(), context["ti"].xcom_push)
-        return answer

@@ -11,10 +11,11 @@ from airflow.api_fastapi.core_api.security import GetUserDep, get_user
 from airflow.models import DagModel
 from fastapi import Depends, FastAPI, HTTPException, Query, Response
 
-from airflow_mltrain import clock, handles
-from airflow_mltrain.handles import Json
-from airflow_mltrain.ui import database
-from airflow_mltrain.ui.jobs import Job, jobs_of, thin_curves
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.formats import Json, answer
+
+from . import database
+from .jobs import JobRow, jobs_of, thin_curves
 
 RUNS_ON_A_PAGE = 20
 
@@ -55,7 +56,7 @@ def list_runs(
     runs = database.recent_runs(chosen, since, page * RUNS_ON_A_PAGE, RUNS_ON_A_PAGE + 1)
     shown = [_summary(run, _jobs(run)) for run in runs[:RUNS_ON_A_PAGE]]
     more = len(runs) > RUNS_ON_A_PAGE
-    return handles.seal("runs", {"dag_ids": readable, "runs": shown, "more": more})
+    return answer("runs", {"dag_ids": readable, "runs": shown, "more": more})
 
 
 @app.get("/api/run")
@@ -66,7 +67,7 @@ def show_run(user: GetUserDep, dag_id: str, run_id: str) -> Json:
         raise HTTPException(404, f"The DAG {dag_id!r} has no run {run_id!r}.")
     jobs = _jobs(run)
     thin_curves(jobs)
-    return handles.seal("run", {**_summary(run, jobs), "jobs": jobs})
+    return answer("run", {**_summary(run, jobs), "jobs": jobs})
 
 
 @app.get("/{name:path}")
@@ -86,11 +87,11 @@ def _may_read(user: Any, dag_id: str) -> bool:
     )
 
 
-def _jobs(run: database.Run) -> list[Job]:
+def _jobs(run: database.Run) -> list[JobRow]:
     return jobs_of(database.training_tasks(run), clock.now())
 
 
-def _summary(run: database.Run, jobs: list[Job]) -> Json:
+def _summary(run: database.Run, jobs: list[JobRow]) -> Json:
     costs = [job.cost for job in jobs if job.cost is not None]
     return {
         **run._asdict(),

@@ -9,11 +9,13 @@ from airflow.models.xcom import XComModel
 from airflow.utils.session import create_session
 from sqlalchemy import and_, case, or_, select
 
-from airflow_mltrain.triggers import PROGRESS_KEY
-from airflow_mltrain.ui.jobs import Task
+from airflow_mltrain import backends
+from airflow_mltrain.lifecycle.progress import PROGRESS_KEY
+
+from .jobs import Task
 
 # These show before they report a job, and if they never do. Subclasses show once they report.
-_TRAINING_OPERATORS = ("SubmitBatchTask", "K8sTrainingJob", "VertexTrainingJob")
+_TRAINING_OPERATORS = [name for each in backends.installed().values() for name in each.operators]
 
 _IS_ITS_PROGRESS = and_(
     XComModel.dag_id == TaskInstance.dag_id,

@@ -1,23 +1,25 @@
 """Decides what to show of each job, from what its tasks last said and from their own states."""
 
+import json
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from pydantic import BaseModel, ConfigDict, FiniteFloat, ValidationError
-
-from airflow_mltrain.consoles import job_page, output_page
+from airflow_mltrain import backends
+from airflow_mltrain.lifecycle.curves import Points
+from airflow_mltrain.lifecycle.progress import Progress
 from airflow_mltrain.lifecycle.verdict import ADVICE
+from airflow_mltrain.model.directions import Direction, direction
+from airflow_mltrain.model.formats import Unreadable
+from airflow_mltrain.storage.consoles import output_page
 
 MOST_POINTS_IN_A_RUN = 50_000
 
 _ENDED = ("success", "failed", "skipped", "upstream_failed", "removed")
 _ABOUT_TO_START = (None, "scheduled", "queued", "restarting")
 _ADVICE = {reason.value: advice for reason, advice in ADVICE.items()}
-
-Points = dict[str, list[tuple[FiniteFloat, FiniteFloat]]]
 
 
 class Task(NamedTuple):
@@ -32,53 +34,15 @@ class Task(NamedTuple):
     progress: object = None
 
 
-class _Curves(BaseModel):
-    axis: str | None = None
-    points: Points = {}
-
-
-class _Progress(BaseModel):
-    """What `progress.describe` gave. Anyone who may edit an XCom can put anything there."""
-
-    model_config = ConfigDict(allow_inf_nan=False)
-
-    version: Literal[1]
-    job: str
-    key: str
-    backend: str
-    task_id: str
-    map_index: int
-    state: Literal["submitted", "queued", "running", "stopping", "succeeded", "failed"]
-    updated: float
-    nodes: int
-    attempts: int
-    node_seconds: float
-    cost: float | None = None
-    price_per_hour: float | None = None
-    running_since: float | None = None
-    reason: str | None = None
-    detail: str = ""
-    advice: str | None = None
-    url: str | None = None
-    output_uri: str | None = None
-    env: dict[str, str] = {}
-    labels: dict[str, str] = {}
-    metrics: dict[str, object] = {}
-    curves: _Curves = _Curves()
-
-    @property
-    def is_final(self) -> bool:
-        return self.state in ("succeeded", "failed")
-
-
 @dataclass
-class Job:
+class JobRow:
     task_id: str
     map_index: int
     state: str
     reporter: tuple[str, int]
     """The task instance whose log tells the most."""
     detail: str = ""
+    map_key: str | None = None
     reason: str | None = None
     advice: str | None = None
     name: str | None = None
@@ -88,8 +52,11 @@ class Job:
     node_seconds: float | None = None
     cost: float | None = None
     env: dict[str, str] = field(default_factory=dict)
+    hyperparameters: dict[str, str] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
     metrics: dict[str, float | str] = field(default_factory=dict)
+    directions: dict[str, Direction] = field(default_factory=dict)
+    """For each metric whose name tells whether less or more is better."""
     axis: str | None = None
     curves: Points = field(default_factory=dict)
     console_url: str | None = None
@@ -97,9 +64,9 @@ class Job:
     output_url: str | None = None
 
 
-def jobs_of(tasks: Sequence[Task], now: float) -> list[Job]:
+def jobs_of(tasks: Sequence[Task], now: float) -> list[JobRow]:
     """Give one job for each training task. A `WaitForTask` speaks for the task that submitted."""
-    reports: dict[object, list[tuple[Task, _Progress]]] = defaultdict(list)
+    reports: dict[object, list[tuple[Task, Progress]]] = defaultdict(list)
     silent: list[Task] = []
     for task in tasks:
         if progress := _current_progress(task):
@@ -113,7 +80,7 @@ def jobs_of(tasks: Sequence[Task], now: float) -> list[Job]:
     return sorted(jobs, key=lambda job: (order.get(job.task_id, -1), job.task_id, job.map_index))
 
 
-def thin_curves(jobs: Sequence[Job]) -> None:
+def thin_curves(jobs: Sequence[JobRow]) -> None:
     """Keep a large sweep light enough to poll and draw. Each curve keeps both its ends."""
     total = sum(len(curve) for job in jobs for curve in job.curves.values())
     if (stride := math.ceil(total / MOST_POINTS_IN_A_RUN)) > 1:
@@ -121,10 +88,10 @@ def thin_curves(jobs: Sequence[Job]) -> None:
             job.curves = {name: each[:-1:stride] + each[-1:] for name, each in job.curves.items()}
 
 
-def _current_progress(task: Task) -> _Progress | None:
+def _current_progress(task: Task) -> Progress | None:
     try:
-        progress = _Progress.model_validate(task.progress)
-    except ValidationError:
+        progress = Progress.read(task.progress)
+    except Unreadable:
         return None
     # Airflow deletes a task's XComs only when its next try starts.
     if task.state in _ABOUT_TO_START and not task.is_resuming:
@@ -138,7 +105,7 @@ def _spoke_for_another(task: Task) -> bool:
     return isinstance(said, dict) and said.get("task_id", task.task_id) != task.task_id
 
 
-def _best_informed(reports: list[tuple[Task, _Progress]]) -> tuple[Task, _Progress]:
+def _best_informed(reports: list[tuple[Task, Progress]]) -> tuple[Task, Progress]:
     latest = max(reports, key=lambda each: each[1].updated)[1].job
     return max(
         (each for each in reports if each[1].job == latest),
@@ -146,7 +113,7 @@ def _best_informed(reports: list[tuple[Task, _Progress]]) -> tuple[Task, _Progre
     )
 
 
-def _reported(task: Task, progress: _Progress, now: float) -> Job:
+def _reported(task: Task, progress: Progress, now: float) -> JobRow:
     state: str = progress.state
     detail, until = progress.detail, now
     if state == "submitted":
@@ -165,13 +132,15 @@ def _reported(task: Task, progress: _Progress, now: float) -> Job:
     advice = progress.advice or _ADVICE.get(progress.reason or "")
     curves = {name: curve for name, curve in progress.curves.points.items() if curve}
     final = {name: _cell(value) for name, value in progress.metrics.items()}
+    metrics = {**{name: curve[-1][1] for name, curve in curves.items()}, **final}
     output = progress.output_uri if state == "succeeded" else None
-    return Job(
+    return JobRow(
         progress.task_id,
         progress.map_index,
         state,
         (task.task_id, task.map_index),
         detail=detail,
+        map_key=progress.map_key,
         reason=progress.reason,
         advice="Airflow will try again." if task.state == "up_for_retry" else advice,
         name=progress.job,
@@ -181,17 +150,19 @@ def _reported(task: Task, progress: _Progress, now: float) -> Job:
         node_seconds=progress.node_seconds + running,
         cost=cost,
         env=progress.env,
+        hyperparameters={name: _text(each) for name, each in progress.hyperparameters.items()},
         labels=progress.labels,
-        metrics={**{name: curve[-1][1] for name, curve in curves.items()}, **final},
+        metrics=metrics,
+        directions={name: way for name in metrics if (way := direction(name))},
         axis=progress.curves.axis,
         curves=curves,
-        console_url=job_page(progress.backend, progress.url),
+        console_url=backends.job_page(progress.backend, progress.url),
         output_uri=output,
         output_url=output_page(progress.backend, progress.output_uri),
     )
 
 
-def _unreported(task: Task) -> Job:
+def _unreported(task: Task) -> JobRow:
     if task.state in _ABOUT_TO_START:
         state, detail = "pending", ""
     elif task.state in ("skipped", "upstream_failed", "removed"):
@@ -205,7 +176,11 @@ def _unreported(task: Task) -> Job:
     else:
         state, detail = "starting", ""
     advice = "Airflow will try again." if task.state == "up_for_retry" else None
-    return Job(task.task_id, task.map_index, state, task[:2], detail, advice=advice)
+    return JobRow(task.task_id, task.map_index, state, task[:2], detail, advice=advice)
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
 def _cell(value: object) -> float | str:

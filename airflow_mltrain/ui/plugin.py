@@ -48,6 +48,6 @@ class TrainingPlugin(AirflowPlugin):
     @cached_property
     def fastapi_apps(self) -> list[dict[str, Any]]:  # type: ignore[override]
         """Only the API server asks for this."""
-        from airflow_mltrain.ui.app import app
+        from .app import app
 
         return [{"name": "Training", "url_prefix": "/mltrain", "app": app}]

@@ -22,9 +22,9 @@ def running(backend):
 def submit(operator, map_index):
     """Submit one task of a mapped operator, without looking for an earlier job."""
     from airflow_mltrain import backends
-    from airflow_mltrain.launch import Launch
     from airflow_mltrain.lifecycle.handle import JobHandle
-    from airflow_mltrain.naming import JobIdentity
+    from airflow_mltrain.model.launch import Launch
+    from airflow_mltrain.model.naming import JobIdentity
     from tests.support.tasks import TaskInstance
 
     context = TaskInstance("benchmark", map_index).context(operator)

@@ -12,7 +12,7 @@ from airflow.providers.microsoft.azure.hooks.batch import AzureBatchHook
 from airflow.triggers.base import TriggerEvent
 
 from airflow_mltrain import ProvisionPool, SubmitBatchTask
-from airflow_mltrain.backends.azure_batch import scaling
+from airflow_mltrain.backends.azure.batch import scaling
 from benchmarks.services import submit
 from benchmarks.triggerer import Waiter
 from tests.azure_batch.runs import add_foreign_pool

@@ -27,7 +27,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
-  # The launcher and the code.
+  # Two for each Job: one for the launcher, and one for its plan and the code.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create]

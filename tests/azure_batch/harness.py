@@ -6,8 +6,8 @@ import uuid
 import pytest
 
 from airflow_mltrain import ProvisionPool, ScaleToZero, SubmitBatchTask
-from airflow_mltrain.staging.store import Store
-from airflow_mltrain.urls import parse_url
+from airflow_mltrain.model.urls import parse_url
+from tests.support.stores import Store
 from tests.support.tasks import run
 
 

@@ -3,13 +3,7 @@
 import collections
 import uuid
 
-from airflow_mltrain import (
-    ProvisionPool,
-    ScaleToZero,
-    SubmitBatchTask,
-    WaitForTask,
-    backends,
-)
+from airflow_mltrain import ProvisionPool, ScaleToZero, SubmitBatchTask, WaitForTask, backends
 from airflow_mltrain.lifecycle.handle import JobHandle
 from tests.support.tasks import TaskInstance
 

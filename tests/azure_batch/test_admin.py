@@ -3,8 +3,8 @@ import json
 import pytest
 
 from airflow_mltrain import ProvisionPool, backends
-from airflow_mltrain.errors import BadArgument
 from airflow_mltrain.lifecycle.waiting import persist
+from airflow_mltrain.model.errors import BadArgument
 from tests.azure_batch.runs import Run, add_foreign_pool, backend, only
 from tests.support.tasks import TaskInstance
 

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from airflow_mltrain.staging.store import Store
-from airflow_mltrain.urls import parse_url
+from airflow_mltrain.model.urls import parse_url
 from tests.azure_batch.runs import only
 from tests.standins.azure_batch.account import Timing
 from tests.support import digits
+from tests.support.stores import Store
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,7 @@
 import pytest
 
 from airflow_mltrain import TrainingFailed
-from airflow_mltrain.errors import BadArgument
+from airflow_mltrain.model.errors import BadArgument
 from tests.azure_batch.runs import Run, add_foreign_pool, only
 from tests.standins.azure_batch.scripted import Outcome
 from tests.support.tasks import is_final

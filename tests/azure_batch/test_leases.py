@@ -1,7 +1,7 @@
 import pytest
 
 from airflow_mltrain import TrainingFailed
-from airflow_mltrain.errors import BadArgument, Refused
+from airflow_mltrain.model.errors import BadArgument, Refused
 from tests.azure_batch.runs import Run, add_foreign_pool, backend, only, ref
 from tests.standins.azure_batch.scripted import Outcome
 from tests.support.tasks import is_final

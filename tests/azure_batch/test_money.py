@@ -3,7 +3,7 @@ import random
 import pytest
 
 from airflow_mltrain import TrainingFailed
-from airflow_mltrain.errors import BadArgument
+from airflow_mltrain.model.errors import BadArgument
 from tests.azure_batch.runs import Run, only
 from tests.standins.azure_batch.scripted import Outcome
 from tests.support.tasks import is_final
@@ -104,7 +104,7 @@ def test_spot_is_capped_by_the_regular_price_and_estimated_by_its_own(
     batch, azure_management, monkeypatch
 ):
     # The stand-in's address names no region.
-    monkeypatch.setattr("airflow_mltrain.azure.prices.region_of", lambda url: "eastus")
+    monkeypatch.setattr("airflow_mltrain.backends.azure.prices.region_of", lambda url: "eastus")
 
     run = Run().provision(machine="STANDARD_D2_V2", spot=True, max_cost=1.5)
 

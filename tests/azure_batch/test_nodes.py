@@ -10,16 +10,16 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 from airflow_mltrain import ProvisionBatchAccount, TrainingFailed
-from airflow_mltrain.azure.handles import FilesystemHandle
-from airflow_mltrain.backends.azure_batch import bootstrap
-from airflow_mltrain.errors import Refused
-from airflow_mltrain.staging.store import Store
-from airflow_mltrain.urls import parse_url
+from airflow_mltrain.backends.azure.batch import bootstrap
+from airflow_mltrain.model.errors import Refused
+from airflow_mltrain.model.resources import FilesystemHandle
+from airflow_mltrain.model.urls import parse_url
 from tests.azure_batch.runs import Run, backend, only, ref
 from tests.standins.azure_management.arm import GROUP
 from tests.standins.azure_management.lustre import SUBNET
 from tests.support import tasks
 from tests.support.servers import eventually
+from tests.support.stores import Store
 
 PUBLIC_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIDummy it's a $(comment)"
 
@@ -68,7 +68,9 @@ def test_with_disk_inputs_are_copied_to_the_os_disk(batch, website, tmp_path, mo
 
     run.train(inputs={"data": f"{website}/data.csv"}, command="true")
 
-    assert only(list((tmp_path / "os-disk").rglob("data.csv"))).read_text() == "1,2"
+    # The job has a hard link of its own to the one copy.
+    copies = {each.stat().st_ino: each for each in (tmp_path / "os-disk").rglob("data.csv")}
+    assert only(copies).read_text() == "1,2"
 
 
 def test_a_spot_pool_with_storage_setup_ssh_mounts_and_a_cluster_json(
@@ -265,6 +267,7 @@ def test_an_account_gives_its_storage_and_share_and_lustre_is_used_in_place(
             name=batch.name,
             auto_storage=True,
             storage_account=azurite.account,
+            container="auto-storage",  # Azurite outlives this test, and an example makes `mltrain`.
             **where,
         )
     )

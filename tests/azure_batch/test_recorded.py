@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pytest
 
-from airflow_mltrain.backends.azure_batch import diagnosis, images
-from airflow_mltrain.backends.azure_batch.client import Client
-from airflow_mltrain.backends.azure_batch.resources import Job, Node, Pool, Task
-from airflow_mltrain.errors import Refused
+from airflow_mltrain.backends.azure.batch import diagnosis, images
+from airflow_mltrain.backends.azure.batch.client import Client
+from airflow_mltrain.backends.azure.batch.resources import BatchJob, Node, Pool, Task
 from airflow_mltrain.lifecycle.waiting import persist
+from airflow_mltrain.model.errors import Refused
 from tests.azure_batch.runs import Run, backend, only, ref
 from tests.standins.azure_batch import admission
 from tests.standins.azure_batch.scripted import Outcome
@@ -132,7 +132,7 @@ def test_recorded_pools_and_nodes_are_understood(recorded, replay):
 
 
 def test_recorded_tasks_get_the_state_and_the_reason_that_they_had(recorded):
-    job = Job(only(good(recorded, "GET /jobs/*")))
+    job = BatchJob(only(good(recorded, "GET /jobs/*")))
     title = 'mltrain {"version":1,"max_requeues":0}'
     seen = set()
     for each in good(recorded, "GET /jobs/*/tasks", "GET /jobs/*/tasks/*"):

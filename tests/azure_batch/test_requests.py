@@ -7,7 +7,7 @@ import pytest
 from airflow.sdk import DAG
 
 from airflow_mltrain import ProvisionPool, SubmitBatchTask
-from airflow_mltrain.errors import BadArgument
+from airflow_mltrain.model.errors import BadArgument
 from tests.azure_batch.runs import Run, only
 from tests.standins.azure_batch import admission
 

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from airflow_mltrain.backends.azure_batch.formula import Formula, floors_of
-from airflow_mltrain.backends.azure_batch.resources import LeaseLabel
+from airflow_mltrain.backends.azure.batch.formula import Formula, floors_of
+from airflow_mltrain.backends.azure.batch.labels import LeaseLabel
 from tests.azure_batch.runs import Run, backend, only, ref
 from tests.standins.azure_batch.formula import Metric, evaluate
 from tests.standins.azure_batch.scripted import Outcome

@@ -4,7 +4,7 @@ import logging
 import pytest
 
 from airflow_mltrain import backends
-from airflow_mltrain.errors import Refused
+from airflow_mltrain.model.errors import Refused
 from tests.azure_batch.runs import Run
 from tests.standins.azure_batch.server import AzureBatch
 

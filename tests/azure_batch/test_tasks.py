@@ -3,8 +3,8 @@
 import pytest
 
 from airflow_mltrain import ProvisionPool, ScaleToZero, TrainingFailed, backends
-from airflow_mltrain.azure.signin import SignIn
-from airflow_mltrain.errors import Refused
+from airflow_mltrain.backends.azure.signin import SignIn
+from airflow_mltrain.model.errors import Refused
 from tests.azure_batch.runs import Run, backend, only, ref
 from tests.standins.azure_batch.account import Timing
 from tests.standins.azure_batch.scripted import Outcome
@@ -120,7 +120,7 @@ def test_a_hung_connection_times_out(batch, run, monkeypatch):
 def test_a_deferred_pool_holds_no_worker_while_nodes_start_or_leave(batch, monkeypatch):
     batch.timing = Timing(allocate=0, boot=60, leave=30)
     run, sleeps = Run(), []
-    monkeypatch.setattr("airflow_mltrain.clock.sleep", sleeps.append)
+    monkeypatch.setattr("airflow_mltrain.model.clock.sleep", sleeps.append)
     batch.inject(lambda: batch.advance(5), "GET /(pools|jobs)/", times=1000)
     quick = {"deferrable": True, "poll_interval": 0.01}
 

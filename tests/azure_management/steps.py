@@ -1,13 +1,13 @@
 """Drives the steps as a waiting task would, with no pauses."""
 
-from airflow_mltrain import clock
-from airflow_mltrain.azure.arm import Session
-from airflow_mltrain.azure.lustre.provision import Provisioning
-from airflow_mltrain.azure.lustre.release import Release
-from airflow_mltrain.azure.lustre.removal import Removal
-from airflow_mltrain.azure.lustre.spec import Claim, FilesystemSpec
-from airflow_mltrain.errors import Unavailable
-from airflow_mltrain.status import Pending
+from airflow_mltrain.backends.azure.arm import Session
+from airflow_mltrain.backends.azure.lustre.provision import Provisioning
+from airflow_mltrain.backends.azure.lustre.release import Release
+from airflow_mltrain.backends.azure.lustre.removal import Removal
+from airflow_mltrain.backends.azure.lustre.spec import Claim, FilesystemSpec
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.errors import Unavailable
+from airflow_mltrain.model.status import Pending
 from tests.standins.azure_management.arm import GROUP, GROUP_ID
 from tests.standins.azure_management.lustre import SUBNET
 

@@ -2,11 +2,11 @@ import json
 
 import pytest
 
-from airflow_mltrain.azure.account import AccountProvisioning, AccountSpec
-from airflow_mltrain.azure.arm import Session
-from airflow_mltrain.azure.handles import AccountHandle
-from airflow_mltrain.azure.keys import batch_key, storage_key
-from airflow_mltrain.errors import BadArgument, Refused, TrainingFailed
+from airflow_mltrain.backends.azure.account import AccountProvisioning, AccountSpec
+from airflow_mltrain.backends.azure.arm import Session
+from airflow_mltrain.backends.azure.handles import AccountHandle
+from airflow_mltrain.backends.azure.keys import batch_key, storage_key
+from airflow_mltrain.model.errors import BadArgument, Refused, TrainingFailed
 from tests.azure_management.steps import STORAGE, drive, finish
 from tests.standins.azure_management.arm import GROUP, GROUP_ID
 
@@ -41,7 +41,7 @@ def test_auto_storage_is_made_private_and_linked_with_a_share_and_a_container(az
 def test_the_handle_holds_no_key_and_leads_to_both(azure):
     stored = json.dumps(drive(work(auto_storage=True)).to_json())
     assert azure.count("listKeys") == 0
-    handle = AccountHandle.from_json(json.loads(stored), "account")
+    handle = AccountHandle.from_json("account", json.loads(stored))
     assert (batch_key(handle).key, storage_key(handle)) == (azure.batch.key, azure.storage.key)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from airflow_mltrain.urls import parse_url
+from airflow_mltrain.model.urls import parse_url
 from tests.azure_management.steps import filesystems
 from tests.standins.azure_batch.account import Timing
 from tests.standins.azure_management import entra

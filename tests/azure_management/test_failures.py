@@ -1,8 +1,8 @@
 import pytest
 
-from airflow_mltrain.azure.failures import redact
-from airflow_mltrain.azure.lustre.inventory import list_filesystems
-from airflow_mltrain.errors import Refused, SignInExpired, Unavailable
+from airflow_mltrain.backends.azure.lustre.inventory import list_filesystems
+from airflow_mltrain.model.errors import Refused, SignInExpired, Unavailable
+from airflow_mltrain.storage.entra import redact
 from tests.standins.azure_management.web import Reply, refusal
 
 

@@ -3,11 +3,12 @@ import subprocess
 
 import pytest
 
-from airflow_mltrain import clock
-from airflow_mltrain.azure.arm import Session
-from airflow_mltrain.azure.lustre.provision import Provisioning
-from airflow_mltrain.azure.lustre.tags import Tags
-from airflow_mltrain.errors import BadArgument, Refused, TrainingFailed
+from airflow_mltrain.backends.azure.arm import Session
+from airflow_mltrain.backends.azure.batch.mounts import lustre_commands
+from airflow_mltrain.backends.azure.lustre.provision import Provisioning
+from airflow_mltrain.backends.azure.lustre.tags import Tags
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.errors import BadArgument, Refused, TrainingFailed
 from tests.azure_management.steps import (
     DIGITS,
     claim,
@@ -55,7 +56,7 @@ def test_azure_receives_every_argument(azure):
 
 def test_a_node_mounts_it_and_finds_the_imported_files(azure, tmp_path):
     handle = provision(import_from=DIGITS, mount_path=f"{tmp_path}/it's $HOME")
-    script = " && ".join(f"{{ {command}; }}" for command in handle.mount_commands() * 2)
+    script = " && ".join(f"{{ {command}; }}" for command in lustre_commands(handle) * 2)
     path = f"{azure.lustre.client_folder}:{os.environ['PATH']}"
     subprocess.run(["sh", "-c", script], env={"PATH": path}, check=True)
     assert os.listdir(handle.mount_path) == ["digits"]
@@ -212,7 +213,7 @@ def test_someone_elses_file_system_is_used_and_never_changed(azure, tags):
     azure.lustre.add("scratch", tags)
     handle = provision(tags={"team": "vision"})
     assert handle.address
-    assert not any("chmod" in command for command in handle.mount_commands())
+    assert not any("chmod" in command for command in lustre_commands(handle))
     assert not delete(handle).deleted
     assert azure.count("(PUT|PATCH|POST|DELETE) /subscriptions") == 0
 

@@ -2,10 +2,12 @@ from pathlib import Path
 
 import pytest
 
-from airflow_mltrain import DeleteFilesystem, ProvisionFilesystem, clock
-from airflow_mltrain.azure.handles import FilesystemHandle
-from airflow_mltrain.azure.lustre.inventory import list_filesystems, reaping
-from airflow_mltrain.errors import BadArgument, Refused, TrainingFailed
+from airflow_mltrain import DeleteFilesystem, ProvisionFilesystem
+from airflow_mltrain.backends.azure.batch.mounts import lustre_commands
+from airflow_mltrain.backends.azure.lustre.inventory import list_filesystems, reaping
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.errors import BadArgument, Refused, TrainingFailed
+from airflow_mltrain.model.resources import FilesystemHandle
 from tests.standins.azure_management.lustre import SUBNET
 from tests.support.tasks import TaskInstance, run
 
@@ -108,9 +110,18 @@ def test_only_an_expired_folder_is_reaped(monkeypatch):
     assert [each.name for each in list_filesystems("local")] == ["long"]
 
 
+def test_a_damaged_record_is_named_and_hides_no_other(local_root, caplog):
+    run(provisioner(name="bad")), run(provisioner(name="good"))
+    record = write(local_root / "filesystems/bad.json", "")
+    assert [each.name for each in list_filesystems("local")] == ["good"]
+    assert str(record) in caplog.text
+    with pytest.raises(Refused, match="is empty or damaged"):
+        run(provisioner(name="bad"))
+
+
 def test_a_local_handle_is_refused_on_azure():
     handle = run(provisioner())
     with pytest.raises(BadArgument, match="provisioned on 'local'"):
         delete(handle, conn_id="azure_default")
     with pytest.raises(BadArgument, match="Azure does not have it"):
-        FilesystemHandle.from_json(handle, "mounts").mount_commands()
+        lustre_commands(FilesystemHandle.from_json("mounts", handle))

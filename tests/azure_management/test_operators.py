@@ -5,10 +5,13 @@ from datetime import timedelta
 
 import pytest
 
-from airflow_mltrain import DeleteFilesystem, ProvisionBatchAccount, ProvisionFilesystem, clock
-from airflow_mltrain.azure.handles import AccountHandle, FilesystemHandle
-from airflow_mltrain.errors import BadArgument, Refused, TrainingFailed
+from airflow_mltrain import DeleteFilesystem, ProvisionBatchAccount, ProvisionFilesystem
+from airflow_mltrain.backends.azure.batch.mounts import lustre_commands
+from airflow_mltrain.backends.azure.handles import AccountHandle
 from airflow_mltrain.lifecycle.waiting import Poller
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.errors import BadArgument, Refused, TrainingFailed
+from airflow_mltrain.model.resources import FilesystemHandle
 from airflow_mltrain.operators.failing import exceptions
 from tests.azure_management.steps import DIGITS, filesystems, write
 from tests.standins.azure_management import entra
@@ -193,11 +196,11 @@ def test_requests_are_rendered_with_no_connection_and_match_what_is_sent(azure):
     offline = account(auto_storage=True, storage_account="lake", conn_id="missing")
     assert render(offline, "native_requests")["storage_account"]["kind"] == "StorageV2"
     made = render(offline, "placeholder")
-    assert AccountHandle.from_json(made, "account").storage.account == "lake"
+    assert AccountHandle.from_json("account", made).storage.account == "lake"
     given = {"import_from": DIGITS, "maintenance_window": "sat 3:30", "sku": "AMLFS-Future-1"}
     offline = provisioner(**given, capacity=7, storage_account=made, conn_id="missing")
     rendered, handle = render(offline, "native_requests"), render(offline, "placeholder")
-    assert FilesystemHandle.from_json(handle, "mounts").mount_commands()
+    assert lustre_commands(FilesystemHandle.from_json("mounts", handle))
     assert render(deleter(handle), "native_requests")["delete"] == handle["id"]
     assert azure.requests == []
 

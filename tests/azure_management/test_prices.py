@@ -2,9 +2,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from airflow_mltrain.azure.prices import choose_price, hourly_price, region_of
-from airflow_mltrain.errors import Unavailable
-from airflow_mltrain.money import Price
+from airflow_mltrain.backends.azure.prices import choose_price, hourly_price, region_of
+from airflow_mltrain.model.errors import Unavailable
+from airflow_mltrain.model.money import Price
 from tests.standins.azure_management.prices import row
 from tests.standins.azure_management.web import Reply
 

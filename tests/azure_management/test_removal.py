@@ -1,13 +1,14 @@
+import copy
 from dataclasses import replace
 
 import pytest
 
-from airflow_mltrain import clock
-from airflow_mltrain.azure.arm import Session
-from airflow_mltrain.azure.lustre.inventory import list_filesystems, reaping
-from airflow_mltrain.azure.lustre.release import Release
-from airflow_mltrain.azure.lustre.removal import Removal
-from airflow_mltrain.errors import Refused, TrainingFailed
+from airflow_mltrain.backends.azure.arm import Session
+from airflow_mltrain.backends.azure.lustre.inventory import list_filesystems, reaping
+from airflow_mltrain.backends.azure.lustre.release import Release
+from airflow_mltrain.backends.azure.lustre.removal import Removal
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.errors import Refused, TrainingFailed
 from tests.azure_management.steps import (
     DIGITS,
     claim,
@@ -126,7 +127,7 @@ def test_a_trigger_that_restarts_during_the_deletion_still_reports_the_export(az
     azure.arm.seconds_per_read = 200
     session, removal = Session("azure_test"), Removal(handle.id, Release(handle.lease))
     session.call(removal.step)
-    as_deferred = replace(removal)
+    as_deferred = copy.copy(removal)
     while not azure.count("DELETE"):
         session.call(removal.step)
     assert drive(as_deferred).exported == "/"

@@ -1,6 +1,7 @@
 """One DAG run, as Airflow's database tells of it and as its trainers do."""
 
 from tests.chaos.dags.trainers import witness
+from tests.support.airflow import ENDED
 from tests.support.servers import eventually
 
 CLOUDS = ("azure_batch", "kubernetes", "vertex")
@@ -13,7 +14,6 @@ ON_CLOUDS = tuple(task for task in TRAININGS if not task.startswith("local"))
 WAITING = dict.fromkeys(BLOCKING, "running") | dict.fromkeys(DEFERRED, "deferred")
 
 PATIENCE = 240
-_ENDED = ("success", "failed", "skipped", "upstream_failed")
 
 
 def each(value, tasks=TRAININGS):
@@ -80,7 +80,7 @@ class Run:
         """Wait until every trainer runs, and a worker or a live trigger is following it."""
 
         def look():
-            assert not set(self.states().values()) & set(_ENDED), self.states()
+            assert not set(self.states().values()) & set(ENDED), self.states()
             return self.events(), self.states()
 
         eventually(lambda: look() == (each(events), WAITING), PATIENCE, 0.5, "every trainer")
@@ -91,9 +91,9 @@ class Run:
             self.until_logged(f"(ID {trigger}) starting", [task], times)
 
     def until_ended(self):
-        """Give the state of the run."""
-        self.until(lambda: self.state() in _ENDED, True)
-        return self.state()
+        """Give the state of the run, once its workers have written their last."""
+        self.until(lambda: self.state() in ENDED, True)
+        return self.api.wait(PATIENCE)
 
     def until_nothing_is_live(self):
         self.until(self.running, each(0))
@@ -109,5 +109,5 @@ class Run:
 
     def abort(self):
         self.let_go()
-        if self.state() not in _ENDED:
+        if self.state() not in ENDED:
             self.airflow.call("PATCH", self.api.path, json={"state": "failed"})

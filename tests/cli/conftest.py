@@ -3,8 +3,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from airflow_mltrain import clock
 from airflow_mltrain.cli import main
+from airflow_mltrain.model import clock
 from tests.cli.rigs import Rig
 
 

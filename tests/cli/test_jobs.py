@@ -3,7 +3,7 @@ import json
 import pytest
 
 from airflow_mltrain import backends
-from airflow_mltrain.launcher.report import PROGRESS_PREFIX
+from airflow_mltrain.launcher.protocol.report import PROGRESS_PREFIX
 from tests.cli.rigs import FOREVER, is_live, start_on
 
 TRAINER = """
@@ -49,6 +49,16 @@ def test_cancel_stops_the_job_and_can_be_repeated(mltrain, rig):
 def test_following_a_job_that_succeeds_exits_with_zero(mltrain, local):
     handle = start_on("laptop", "print('done')", conn_id="local")
     assert "done" in mltrain("jobs logs -f", handle.job.id).out.splitlines()
+
+
+def test_only_a_trainers_colours_reach_the_terminal(mltrain, local):
+    script = r"print('\x1b]0;title\x07\x1bc\x9b2J\x1b[31mred\x1b[0m\x1b[?1049h'); exit(1)"
+    handle = start_on("laptop", script, conn_id="local")
+
+    done = mltrain("jobs logs -f", handle.job.id, exits=1)
+
+    assert "\x1b[31mred\x1b[0m" in done.out.splitlines()
+    assert (done.out + done.err).count("\x1b") == 2
 
 
 def test_the_list_has_every_live_job_and_the_newest_ended_ones(mltrain, batch):

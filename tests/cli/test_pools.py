@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives import serialization
 from airflow_mltrain import ProvisionPool
 from airflow_mltrain.cli.parser import build_parser
 from airflow_mltrain.lifecycle.service import ask
-from airflow_mltrain.status import Pending
+from airflow_mltrain.model.status import Pending
 from tests.cli.rigs import add_foreign_pool, is_live, provision, start_on
 from tests.support.servers import eventually
 
@@ -82,7 +82,7 @@ def test_structured_arguments_reach_the_request(mltrain, batch):
 
 
 def _batch_client():
-    from airflow_mltrain.backends.azure_batch.client import Client
+    from airflow_mltrain.backends.azure.batch.client import Client
 
     return Client("azure_batch_default")
 

@@ -122,7 +122,7 @@ def test_only_our_expired_file_system_on_azure_is_deleted(
 ):
     from tests.azure_management import steps
 
-    monkeypatch.setattr("airflow_mltrain.clock.sleep", lambda seconds: None)
+    monkeypatch.setattr("airflow_mltrain.model.clock.sleep", lambda seconds: None)
     azure_management.lustre.add("theirs")
     steps.provision(steps.claim(seconds=HOUR), name="old")
     steps.provision(steps.claim(seconds=9 * HOUR), name="new")

@@ -3,11 +3,19 @@ import textwrap
 
 import pytest
 
+from airflow_mltrain import Input, PreviousOutput
 from airflow_mltrain.cli.render import dag_file
 from tests.support.servers import REPOSITORY
 
 EXAMPLES = sorted((REPOSITORY / "dags").glob("*.py"))
 CANARY = "canary-5f2a9c71e0b84d36a1"
+OUR_VARIABLES = {
+    "MLTRAIN_HYPERPARAMETERS": "{}",
+    "MLTRAIN_DAG_ID": "example",
+    "MLTRAIN_TASK_ID": "train",
+    "MLTRAIN_RUN_ID": "dry_run",
+    "MLTRAIN_MAP_INDEX": "-1",
+}
 PREAMBLE = """
 from airflow.sdk import DAG, Connection, Param, Variable, task, task_group
 from airflow_mltrain import *
@@ -53,9 +61,13 @@ def plan(done):
 @pytest.mark.parametrize("file", EXAMPLES, ids=lambda file: file.stem)
 def test_every_task_of_every_example_renders_here_and_for_its_cloud(mltrain, file):
     tasks = [task for dag in dag_file._load(file).values() for task in dag.tasks]
+    # All of a store's own arguments come from a task, which a dry run does not run.
+    inputs = {"sales": Input("s3://lake/berlin", include="/day=1/"), "previous": PreviousOutput()}
+    stores = "--xcom", f"stores={json.dumps([{'map_key': 'berlin', 'inputs': inputs}])}"
     for task in filter(dag_file.is_ours, tasks):
         for conf in ({}, {"conn_id": "local"}, {"conn_id": "a_cloud"}):
             options = "--dag-id", task.dag_id, "--conf", json.dumps(conf)
+            options += stores if file.stem == "store_models" else ()
             done = mltrain("render", file, task.task_id, *options)
             assert isinstance(done.json, dict)
             assert ("placeholder" in done.out, done.err) == (False, "")
@@ -86,7 +98,8 @@ def test_params_have_their_defaults_until_conf_gives_others(render):
     ],
 )
 def test_what_only_a_run_knows_shows_as_a_placeholder(render, written, shown):
-    assert plan(render(f"Train(env={{'RATE': {written}}})"))["env"] == {"RATE": shown}
+    env = plan(render(f"Train(env={{'RATE': {written}}})"))["env"]
+    assert env == {"RATE": shown, **OUR_VARIABLES}
 
 
 def test_a_placeholder_takes_the_shape_of_its_argument(render):
@@ -126,7 +139,19 @@ def test_our_own_outputs_reach_the_next_task(render):
     inputs = plan(done)["inputs"]
     assert "/runs/example-first-" in inputs["model"]["uri"]
     assert inputs["same"]["uri"] == inputs["model"]["uri"]
-    assert plan(done)["env"] == {"BEST": "<output of first.metrics.loss>"}
+    assert plan(done)["env"] == {"BEST": "<output of first.metrics.loss>", **OUR_VARIABLES}
+
+
+def test_hyperparameters_show_as_flags_also_where_only_a_run_knows_them(render):
+    done = render("""
+        Train(task_id="first", hyperparameters=dict(lr=0.1, seed=foreign()))
+        Train(hyperparameters=dict(
+            lr="{{ ti.xcom_pull('first').hyperparameters.lr }}", api_key="{{ var.value.key }}"
+        ))
+    """)
+    assert plan(done)["command"] == ["python", "train.py", "--lr=0.1", "--api_key=<variable:key>"]
+    whole = plan(render("Train(hyperparameters=foreign())"))
+    assert whole["command"][2:] == ["--<output of foreign>=<output of foreign>"]
 
 
 MAPPED = 'K8sTrainingJob.partial(task_id="train", image="python", command="true")'
@@ -152,7 +177,8 @@ MAPPED = 'K8sTrainingJob.partial(task_id="train", image="python", command="true"
     ],
 )
 def test_a_mapped_task_renders_the_index_that_is_asked_for(render, body, shown):
-    assert plan(render(body, "--map-index", 1))["env"] == shown
+    env = plan(render(body, "--map-index", 1))["env"]
+    assert env == {**shown, **OUR_VARIABLES, "MLTRAIN_MAP_INDEX": "1"}
 
 
 def test_a_task_mapped_over_a_mapped_task_gets_that_index(render):
@@ -185,6 +211,7 @@ def test_no_secret_is_shown(render, monkeypatch, operator):
                 A="{{{{ var.value.key }}}}", B="{{{{ conn.db.password }}}}", C=Variable.get("key"),
                 D=Connection.get("db").password, API_TOKEN="{CANARY}-literal",
             ),
+            hyperparameters={{"wandb-api-key": "{CANARY}-flag"}},
         )
     """)
     assert "<variable:key>" in done.out

@@ -27,6 +27,7 @@ def report(**metrics):
 @pytest.fixture(
     params=[
         "local",
+        "spool",  # From a package of its own, in tests/plugin.
         *CLOUDS,
         *(pytest.param(f"{cloud}_live", marks=pytest.mark.live) for cloud in CLOUDS),
     ]

@@ -6,8 +6,8 @@ import time
 import pytest
 
 from airflow_mltrain import TrainingFailed
-from airflow_mltrain.errors import Refused
 from airflow_mltrain.lifecycle.handle import JobHandle
+from airflow_mltrain.model.errors import Refused
 from airflow_mltrain.operators.failing import exceptions
 from tests.support.tasks import is_final
 

@@ -9,8 +9,9 @@ import pytest
 from airflow.sdk import DAG, Asset
 
 import airflow_mltrain
-from airflow_mltrain import K8sTrainingJob, ProvisionPool, SubmitBatchTask, WaitForTask, units
-from airflow_mltrain.errors import BadArgument
+from airflow_mltrain import K8sTrainingJob, ProvisionPool, SubmitBatchTask, WaitForTask
+from airflow_mltrain.model import units
+from airflow_mltrain.model.errors import BadArgument
 from tests.support.tasks import TaskInstance, is_final, run
 
 LOCAL = {"task_id": "train", "conn_id": "local", "compute": "laptop", "command": ["true"]}
@@ -209,6 +210,11 @@ def test_importing_every_public_name_loads_no_sdk_and_nothing_that_runs_a_job():
     loaded = json.loads(done.stdout.splitlines()[-1])
     sdks = ("azure.", "kubernetes.", "google.cloud.", "google.auth", "obstore", "botocore")
     assert [name for name in loaded if name.startswith(sdks)] == []
-    for_running = ("airflow_mltrain.lifecycle.", "airflow_mltrain.launch", "airflow_mltrain.status")
+    for_running = (
+        "airflow_mltrain.lifecycle.",
+        "airflow_mltrain.launcher",
+        "airflow_mltrain.model.launch",
+        "airflow_mltrain.model.status",
+    )
     assert [name for name in loaded if name.startswith(for_running)] == []
     assert sorted(airflow_mltrain._HOMES) == sorted(airflow_mltrain.__all__)

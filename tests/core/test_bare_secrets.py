@@ -2,6 +2,7 @@ import json
 
 from airflow_mltrain import K8sTrainingJob, backends
 from airflow_mltrain.lifecycle.handle import JobHandle
+from airflow_mltrain.lifecycle.waiting import Poller
 from airflow_mltrain.lifecycle.watch import JobWatch
 from tests.support.servers import eventually
 from tests.support.tasks import run
@@ -28,4 +29,4 @@ def test_the_stored_place_in_a_bare_jobs_log_holds_no_secret(local_root, monkeyp
         backends.for_jobs("local", "local").cancel(watch.handle.job)
 
     assert (relay.tail, relay.unfinished) == (["whole ***"], {"": "unfinished ***."})
-    assert "41d7b9e2" not in json.dumps(watch.to_json())
+    assert "41d7b9e2" not in json.dumps(Poller(watch, 1).to_json())

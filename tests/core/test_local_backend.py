@@ -21,11 +21,12 @@ from airflow_mltrain import (
     backends,
 )
 from airflow_mltrain.backends.local import files
+from airflow_mltrain.backends.local.formats import Supervision
 from airflow_mltrain.backends.local.jobs import JobFolder, is_alive
-from airflow_mltrain.errors import BadArgument, Refused
 from airflow_mltrain.lifecycle.handle import JobHandle
+from airflow_mltrain.model.errors import BadArgument, Refused
+from airflow_mltrain.model.status import State
 from airflow_mltrain.operators.failing import exceptions
-from airflow_mltrain.status import State
 from tests.support.servers import eventually
 from tests.support.tasks import TaskInstance, is_final, run
 
@@ -68,6 +69,12 @@ def sleeper(job):
         return [each for each in folder(job).processes() if each.name() == "sleep"]
 
     return eventually(found)[0]
+
+
+def kill_supervisor(job):
+    supervisor = eventually(lambda: folder(job).processes())[0].parent()
+    supervisor.kill()
+    eventually(lambda: not is_alive(supervisor))
 
 
 def test_max_nodes_limits_how_many_run_and_the_queue_is_not_queue_time(tmp_path):
@@ -165,34 +172,49 @@ def test_the_job_gets_airflows_python_and_none_of_its_secrets(local_root, monkey
 
 
 def test_a_recycled_process_id_is_never_signalled():
-    job = submit("true")
+    job = submit("true", launcher=False)
     wait(job)
     eventually(lambda: not folder(job).is_supervised())
-    with subprocess.Popen(["sleep", "600"]) as stranger:
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as stranger:
         # As after a restart: the job never recorded its end, and its id is now someone else's.
         earlier = psutil.Process(stranger.pid).create_time() - 0.5
         state = {"started": 1, "ranks": [stranger.pid], "processes": [[stranger.pid, earlier]]}
-        files.write(folder(job).path / "state.json", state)
+        files.write(folder(job).path / "state.json", Supervision(**state))
 
         folder(job).cancel()
 
         assert failure_of(job).reason == "lost"
         assert stranger.poll() is None
-        stranger.kill()
 
 
 def test_a_job_whose_supervisor_was_killed_can_still_be_stopped():
     job = submit(["sleep", "600"])
     command = sleeper(job)
-    supervisor = folder(job).processes()[0].parent()
-    supervisor.kill()
-    eventually(lambda: not is_alive(supervisor))
+    kill_supervisor(job)
     assert folder(job).status().state is State.RUNNING
 
     folder(job).cancel()
 
     assert failure_of(job).reason == "lost"
     assert not is_alive(command)
+
+
+@pytest.mark.parametrize("exit_code", [0, 3])
+def test_with_only_the_supervisor_killed_the_launchers_report_decides(tmp_path, exit_code):
+    job = submit(
+        f"touch {tmp_path}/begun; until [ -e {tmp_path}/go ]; do sleep 0.05; done; "
+        f'echo weights > "$MLTRAIN_OUTPUT_DIR/model"; exit {exit_code}'
+    )
+    eventually((tmp_path / "begun").exists)
+    kill_supervisor(job)
+
+    (tmp_path / "go").touch()
+
+    if exit_code:
+        assert failure_of(job).reason == "exit_code"
+    else:
+        assert Path(wait(job)["output_uri"], "model").read_text() == "weights\n"
+        assert folder(job).status().state is State.SUCCEEDED
 
 
 def test_a_killed_launcher_leaves_no_process_behind():

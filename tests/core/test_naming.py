@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from airflow_mltrain.naming import Generation, History, JobIdentity, TaskRef
+from airflow_mltrain.model.naming import Generation, History, JobIdentity, TaskRef
 
 ids = st.text(min_size=1, max_size=250)
 tasks = st.builds(TaskRef, ids, ids, ids, ids, st.integers(-1, 10**6))
@@ -20,6 +20,9 @@ def test_any_ids_give_a_legal_name_and_labels(task, sequence):
     assert re.fullmatch(r"[a-z][a-z0-9-]{0,50}[0-9]", identity.name)
     assert all(re.fullmatch(r"[a-z0-9-]{1,63}", value) for value in identity.to_labels().values())
     assert JobIdentity.from_labels(identity.to_labels()) == identity
+    assert JobIdentity.read(identity.name, identity.to_labels()) == identity
+    bare = JobIdentity.read(identity.name, {})
+    assert (bare.key, bare.sequence, bool(bare.unreadable)) == (task.key, sequence, True)
 
 
 def test_ids_that_read_alike_give_distinct_names():

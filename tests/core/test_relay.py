@@ -1,12 +1,17 @@
 import json
+import logging
+import re
 from itertools import pairwise
 
+import msgspec
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from airflow_mltrain.launcher.report import PROGRESS_PREFIX
+from airflow_mltrain.launcher.protocol.report import PROGRESS_PREFIX, WARNING_PREFIX
 from airflow_mltrain.lifecycle.curves import MOST_POINTS, Curves
 from airflow_mltrain.lifecycle.relay import LONGEST_LINE, Relay
+from airflow_mltrain.model.terminal import only_colours
 
 MESSY = "één\r\n 10%\r 50%\r100%\nbad ".encode() + b"\xff\x00 bytes\n\x1b[2Kcleared\n\nlast"
 
@@ -17,7 +22,7 @@ def test_lines_are_the_same_wherever_the_reads_split_them(cuts):
 
     for start, end in zip([0, *cuts], [*cuts, None], strict=True):
         relay.feed({"": MESSY[start:end]})
-        relay = Relay(**json.loads(json.dumps(vars(relay))))
+        relay = msgspec.convert(json.loads(json.dumps(msgspec.to_builtins(relay))), Relay)
     relay.flush()
 
     assert relay.tail == ["één", "100%", "bad \ufffd bytes", "cleared", "", "last"]
@@ -54,6 +59,41 @@ def test_ranks_do_not_mix_and_metrics_lines_are_not_shown(task_log):
     assert progress == ['{"loss": 1}']
 
 
+def test_the_launchers_warnings_are_logged_as_warnings_from_every_rank(caplog):
+    caplog.set_level(logging.INFO, "airflow_mltrain")
+    lines = f"{WARNING_PREFIX}No model.\nsaid {WARNING_PREFIX}\n".encode()
+
+    Relay(limit=10**6).feed({"": lines, "rank 1": lines})
+
+    assert [record.levelname for record in caplog.records] == ["WARNING", "INFO"] * 2
+
+
+@pytest.mark.parametrize(
+    ("printed", "shown"),
+    [
+        ("\x1b[1;31mred\x1b[0m\tplain é", None),
+        ("\x1b[38;5;208ma\x1b[48;2;1;2;3mb\x1b[m", None),
+        ("\x1b[01;32mleft on", "\x1b[01;32mleft on\x1b[0m"),
+        ("a\x1b]0;title\x07b\x1b]52;c;Y29weQ==\x1b\\c", "abc"),
+        ("\x1b]8;;https://example.org\x1b\\link\x1b]8;;\x1b\\", "link"),
+        ("a\x1bcb\x1b(0c\x1b7d\x1bP$q\x1b\\e", "abcde"),
+        ("a\x1b[?1049hb\x1b[>4;2mc\x1b[8md\x1b[2 qe\x1b[6n", "abcde"),
+        ("a\x9b2Jb\x9d0;title\x9cc\x7f\x08\x07\x0e", "abc"),
+        ("\x1b\x1b[2K[2J", "[2J"),
+        ("\x1b]0;never ended", "0;never ended"),
+    ],
+)
+def test_of_a_terminals_control_sequences_only_colours_pass(printed, shown):
+    lines = Relay(limit=0).lines({"": f"{printed}\n".encode()})
+
+    assert list(lines) == [("", shown or printed)]
+
+
+@given(st.text("\x1b[]P\\\x07\x9b\x9d\r0123;?mJc"))
+def test_no_text_leaves_anything_but_a_colour_to_obey(text):
+    assert re.sub(r"\x1b\[[0-9;]*m", "", only_colours(text)).isprintable()
+
+
 def test_curves_stay_small_keep_their_ends_and_span_the_whole_run():
     curves = Curves()
 
@@ -73,4 +113,4 @@ def test_curves_pass_over_what_cannot_be_drawn_and_follow_a_resume():
     for row in [*rows, '{"epoch": 2, "loss": 2.5, "a": NaN, "b": "x", "c": true, "__type": 1}']:
         curves.add(row)
 
-    assert curves.points == {"loss": [[1, 3], [2, 2.5]]}
+    assert curves.points == {"loss": [(1, 3), (2, 2.5)]}

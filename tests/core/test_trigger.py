@@ -13,8 +13,9 @@ from airflow_mltrain.lifecycle.handle import JobHandle
 from airflow_mltrain.lifecycle.leases import PoolReady
 from airflow_mltrain.lifecycle.waiting import Poller
 from airflow_mltrain.lifecycle.watch import JobWatch
+from airflow_mltrain.model.spec import Lease
+from airflow_mltrain.model.status import State
 from airflow_mltrain.operators.failing import exceptions
-from airflow_mltrain.status import State
 from airflow_mltrain.triggers import WaitTrigger
 from tests.support.tasks import TaskInstance, run
 
@@ -73,7 +74,7 @@ def test_a_job_is_stopped_unless_another_triggerer_now_waits_for_it(drop, state,
 def test_a_pool_is_kept_while_a_later_try_or_task_may_use_it(drop, state, goes_on):
     lease = run(ProvisionPool(task_id="pool", conn_id="local"))
 
-    drop(PoolReady(lease, give_up_at=0), state)
+    drop(PoolReady(Lease.read(lease), give_up_at=0), state)
 
     assert any(pool.live_leases for pool in backends.for_pools("local").pools()) == goes_on
 
@@ -101,7 +102,7 @@ def test_an_unforeseen_error_breaks_a_trigger_only_if_it_lasts(monkeypatch, erro
 
     monkeypatch.setattr(PoolReady, "step", flaky_step)
     monkeypatch.setattr(triggers, "_PAUSE_AFTER_A_SURPRISE", 0)
-    events = WaitTrigger(json.dumps(Poller(PoolReady(lease, 0), 1).to_json())).run()
+    events = WaitTrigger(json.dumps(Poller(PoolReady(Lease.read(lease), 0), 1).to_json())).run()
 
     async def outcome():
         return triggers.outcome_of((await anext(events)).payload)
@@ -120,7 +121,7 @@ def test_two_threads_never_import_sdks_at_once(monkeypatch):
         both_inside.wait()
         raise AssertionError("Both threads are importing.")
 
-    monkeypatch.setattr(backends, "importlib", SimpleNamespace(import_module=import_module))
+    monkeypatch.setattr(backends, "pkgutil", SimpleNamespace(resolve_name=import_module))
 
     with ThreadPoolExecutor(2) as threads:
         loads = [threads.submit(backends.backend_class, name) for name in ("kubernetes", "vertex")]

@@ -1,14 +1,16 @@
 import json
-from dataclasses import dataclass
+from unittest.mock import Mock
 
 import pytest
 
-from airflow_mltrain import TrainingFailed, clock
-from airflow_mltrain.errors import Refused, Unavailable
+from airflow_mltrain import TrainingFailed
 from airflow_mltrain.lifecycle.leases import PoolRelease
-from airflow_mltrain.lifecycle.sharing import Listing, LogTurns
-from airflow_mltrain.lifecycle.waiting import Done, Poller, TimedOut, Wait, stop_quietly
-from airflow_mltrain.status import Pending
+from airflow_mltrain.lifecycle.sharing import Listing, log_turn
+from airflow_mltrain.lifecycle.waiting import Poller, stop_quietly
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.errors import Refused, TimedOut, Unavailable
+from airflow_mltrain.model.status import Pending
+from airflow_mltrain.model.waits import Done, Wait
 
 
 @pytest.fixture(autouse=True)
@@ -18,7 +20,6 @@ def fake_time(monkeypatch):
     monkeypatch.setattr(clock, "sleep", lambda seconds: time.__setitem__(0, time[0] + seconds))
 
 
-@dataclass
 class Until(Wait):
     end: float
     error: Exception | None = None
@@ -102,9 +103,9 @@ def test_a_poller_survives_json():
 
 
 def test_log_reads_are_spaced_by_the_budget_however_many_ask():
-    turns = LogTurns(per_minute=30)
+    backend = Mock(log_reads_per_minute=30)
 
-    assert [turns.take() for _ in range(100)] == list(range(0, 200, 2))
+    assert [log_turn(backend) for _ in range(100)] == list(range(0, 200, 2))
 
 
 def test_stopping_takes_the_steps_that_it_needs_but_not_for_ever():

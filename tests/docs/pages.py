@@ -13,7 +13,11 @@ def read(name):
 
 
 def blocks(page, language="python"):
-    found = re.findall(rf"^( *)```{language}\b.*?\n(.*?)^\1```", page.read_text(), re.M | re.S)
+    return code_blocks(page.read_text(), language)
+
+
+def code_blocks(text, language="python"):
+    found = re.findall(rf"^( *)```{language}\b.*?\n(.*?)^\1```", text, re.M | re.S)
     return [textwrap.dedent(code) for _, code in found]
 
 
@@ -22,9 +26,14 @@ def file_name(block):
     return (found := re.match(r"# (dags/\S+\.py)\n", block)) and found[1]
 
 
+def is_of_a_trainer(block):
+    """Such a block needs a node, or a training library, so Airflow does not execute it."""
+    return block.startswith("# In train.py\n") or "/trainers/" in (file_name(block) or "")
+
+
 def sections(text, level):
     """Give the text under each heading of this level, by the heading without its backticks."""
-    found = re.findall(rf"^#{{{level}}} ([^\n]*)(.*?)(?=^#{{1,{level}}} |\Z)", text, re.M | re.S)
+    found = re.findall(rf"^#{{{level}}} ([^\n]*)(.*?)(?=^#{{2,{level}}} |\Z)", text, re.M | re.S)
     return {title.strip("`"): body for title, body in found}
 
 

@@ -13,7 +13,7 @@ from airflow.sdk import DAG
 
 import airflow_mltrain
 from airflow_mltrain import K8sTrainingJob, ProvisionFilesystem, ProvisionPool, VertexTrainingJob
-from tests.docs.pages import PAGES, blocks, file_name, read, rows, sections
+from tests.docs.pages import PAGES, blocks, file_name, is_of_a_trainer, read, rows, sections
 from tests.support import digits
 from tests.support.airflow import examples
 from tests.support.servers import REPOSITORY
@@ -33,7 +33,7 @@ BLOCKS = [
     pytest.param(page, block, id=f"{page.name}-{number}")
     for page in PAGES
     for number, block in enumerate(blocks(page), 1)
-    if "/trainers/" not in (file_name(block) or "")
+    if not is_of_a_trainer(block)
 ]
 # One process for all, since starting Airflow takes longer than they do.
 RUN_DAGS = """

@@ -6,10 +6,10 @@ import re
 import pytest
 
 import airflow_mltrain
-from airflow_mltrain.errors import Reason
+from airflow_mltrain.config.settings import SETTINGS
 from airflow_mltrain.lifecycle.verdict import ADVICE
+from airflow_mltrain.model.errors import Reason
 from airflow_mltrain.operators.training import TrainingOperator
-from airflow_mltrain.settings import SETTINGS
 from tests.docs.pages import PAGES, read, rows, sections
 from tests.support.servers import REPOSITORY
 

@@ -7,7 +7,8 @@ import pytest
 
 from airflow_mltrain.backends.local import files
 from airflow_mltrain.backends.local.jobs import is_alive
-from airflow_mltrain.naming import TaskRef
+from airflow_mltrain.model.naming import TaskRef
+from tests.staging.trees import Folder
 from tests.support import digits
 from tests.support.airflow import DagRun, descendants
 from tests.support.servers import eventually
@@ -200,7 +201,40 @@ def test_a_new_model_schedules_the_dag_that_evaluates_it(airflow, scheduling):
     (event,) = airflow.call("GET", f"{evaluation.path}/upstreamAssetEvents")["asset_events"]
     assert event["extra"] == {"output_uri": result["output_uri"], "metrics": result["metrics"]}
     model = Path(result["output_uri"], "model.joblib").read_bytes()
-    assert evaluation.xcom("evaluate", "metrics")["test_accuracy"] == digits.score(model)
+    assert evaluation.xcom("evaluate", "metrics", 0)["test_accuracy"] == digits.score(model)
+
+    newer = {"asset_id": event["asset_id"], "extra": {"output_uri": "/newer"}}
+    airflow.call("POST", "assets/events", json=newer)
+    evaluation.clear("new_models")
+    evaluation.wait_for_task("new_models")
+    assert [each["model"] for each in evaluation.xcom("new_models")] == [result["output_uri"]]
+
+
+def test_a_cleared_training_refuses_what_a_later_run_has_staged(airflow, tmp_path):
+    Folder(tmp_path).write({"labels/y": b"1", "lake/mon": b"1", "lake/tue": b"2"})
+    runs = []
+    for day in ("mon", "tue"):
+        runs.append(airflow.trigger("one_destination", folder=str(tmp_path), day=day))
+        assert runs[-1].wait() == "success"
+        assert f"has ./a/{day} ./b/{day} ./y/y" in runs[-1].log("train")
+
+    runs[0].clear("train")
+
+    assert runs[0].wait() == "failed"
+    assert any(f"{runs[1].run_id} has changed it" in line for line in runs[0].log("train"))
+
+
+def test_of_two_items_with_one_key_one_is_refused(airflow):
+    run = airflow.trigger("one_key_twice")
+
+    assert run.wait() == "failed"
+    tasks = [run.task("train", index) for index in range(3)]
+    assert sorted((each["rendered_map_index"], each["state"]) for each in tasks) == [
+        ("berlin", "failed"),
+        ("berlin", "success"),
+        ("lyon", "success"),
+    ]
+    assert any("is also the key of item" in line for line in run.log("train"))
 
 
 # Last, since it takes Airflow down.

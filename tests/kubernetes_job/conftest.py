@@ -3,8 +3,9 @@ import textwrap
 
 import pytest
 
-from airflow_mltrain import TrainingFailed, backends, clock
+from airflow_mltrain import TrainingFailed, backends
 from airflow_mltrain.lifecycle.handle import JobHandle
+from airflow_mltrain.model import clock
 from tests.contract.conftest import PREAMBLE
 from tests.support.servers import eventually
 from tests.support.tasks import TaskInstance

@@ -7,10 +7,10 @@ import uuid
 import pytest
 
 from airflow_mltrain import K8sTrainingJob
-from airflow_mltrain.staging.store import Store
-from airflow_mltrain.urls import parse_url
+from airflow_mltrain.model.urls import parse_url
 from tests.standins.kubernetes.cluster import ADMITTED, CLAIM
 from tests.standins.kubernetes.images import PYTHON_IMAGE
+from tests.support.stores import Store
 
 STORAGE = f"pvc://{CLAIM}/runs"
 

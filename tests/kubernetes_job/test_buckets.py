@@ -5,8 +5,8 @@ import os
 
 import pytest
 
-from airflow_mltrain.staging.store import Store
-from airflow_mltrain.urls import parse_url
+from airflow_mltrain.model.urls import parse_url
+from tests.support.stores import Store
 
 COPIES_ITS_INPUT = """
     rows = pathlib.Path(os.environ["MLTRAIN_INPUT_DATA"], "a b.csv").read_bytes()

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from airflow_mltrain.backends.kubernetes.backend import KubernetesBackend
-from airflow_mltrain.errors import BadArgument, Refused
+from airflow_mltrain.model.errors import BadArgument, Refused
 from tests.standins.kubernetes.cluster import NAMESPACE
 from tests.standins.kubernetes.control_plane import kubeconfig
 from tests.support.servers import eventually
@@ -116,14 +116,15 @@ def test_doctor_passes_under_the_role_and_creates_nothing(training):
 
 def test_doctor_names_what_is_missing_and_how_to_fix_it(training, monkeypatch):
     cluster = training.cluster
-    cluster.add_namespace("ailing", quota={"pods": "0"}, without=["configmaps"])
+    quota = {"pods": "0", "count/configmaps": "1", "count/jobs.batch": "1"}
+    cluster.add_namespace("ailing", quota=quota, without=["configmaps"])
     cluster.connect(monkeypatch, token=cluster.token_for("ailing"))
 
     found = checks(training.backend, namespace="ailing", storage="pvc://absent")
 
     assert "may not create configmaps" in found["permissions"].detail
     assert "rbac.yaml" in found["permissions"].fix
-    assert "Free up pods" in found["quota"].fix
+    assert "Free up count/configmaps, pods, or" in found["quota"].fix
     assert "no claim 'absent'" in found["storage"].detail
     assert [check.passed for check in found.values()] == [True, True, False, False, False]
 

@@ -5,8 +5,9 @@ import math
 
 import pytest
 
-from airflow_mltrain import TrainingFailed, clock
-from airflow_mltrain.status import State
+from airflow_mltrain import TrainingFailed
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.status import State
 from tests.support.servers import eventually
 
 BARE = {"launcher": False, "storage": None}

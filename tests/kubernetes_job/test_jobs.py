@@ -7,9 +7,10 @@ import zipfile
 import pytest
 import yaml
 
-from airflow_mltrain.azure.handles import CSI_DRIVER, FilesystemHandle
-from airflow_mltrain.errors import Refused
-from airflow_mltrain.status import State
+from airflow_mltrain.backends.kubernetes.mounts import CSI_DRIVER
+from airflow_mltrain.model.errors import Refused
+from airflow_mltrain.model.resources import FilesystemHandle
+from airflow_mltrain.model.status import State
 from tests.standins.kubernetes.images import Image
 from tests.standins.kubernetes.injector import WANTS_SIDECAR
 from tests.support import digits
@@ -180,7 +181,7 @@ def test_attaching_repairs_a_submit_that_died_halfway(training, monkeypatch, die
     arguments = {"nodes": 2, "secrets": {"TOKEN": "variable:token"}}
     training.cluster.proxy.drop_request(f"POST .*/{dies_at}")
     with monkeypatch.context() as patch, pytest.raises(Killed):  # noqa: PT012
-        patch.setattr("airflow_mltrain.clock.sleep", die)
+        patch.setattr("airflow_mltrain.model.clock.sleep", die)
         training.run(**arguments)
     eventually(lambda: len(training.cluster.node.pods()) == 2)
 
@@ -192,7 +193,7 @@ def test_with_airflow_gone_the_cluster_ends_an_overdue_job_and_removes_everythin
     training, device_class, monkeypatch
 ):
     monkeypatch.setenv("AIRFLOW_VAR_TOKEN", "token")
-    monkeypatch.setattr("airflow_mltrain.launch.WIND_DOWN", 1)
+    monkeypatch.setattr("airflow_mltrain.model.launch.WIND_DOWN", 1)
     monkeypatch.setattr("airflow_mltrain.backends.kubernetes.manifests.KEPT_SECONDS", 1)
     api = training.cluster.api
     # A scripted container never ends by itself, like a launcher that has hung.

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from airflow_mltrain.backends.kubernetes.log_lines import ROTATION_NOTICE, Position, lines_after
-from airflow_mltrain.errors import Unavailable
+from airflow_mltrain.model.errors import Unavailable
 from tests.support.servers import eventually
 
 

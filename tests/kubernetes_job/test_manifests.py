@@ -8,9 +8,10 @@ import sys
 import pytest
 
 from airflow_mltrain import K8sTrainingJob
-from airflow_mltrain.backends.kubernetes import rclone
-from airflow_mltrain.errors import BadArgument
-from airflow_mltrain.staging.credentials import AzureCredentials, GoogleCredentials, S3Credentials
+from airflow_mltrain.model.errors import BadArgument
+from airflow_mltrain.storage import rclone
+from airflow_mltrain.storage.credentials import AzureCredentials, GoogleCredentials, S3Credentials
+from airflow_mltrain.storage.entra import ServicePrincipal
 from tests.support.tasks import TaskInstance, is_final, run
 
 
@@ -240,7 +241,7 @@ def test_code_too_large_for_a_config_map_needs_a_bucket(tmp_path):
         (AzureCredentials("a", "https://a"), "env_auth", set()),
         (AzureCredentials("a", "https://a", sas_token="sig=1"), "type", {"sas_url"}),
         (
-            AzureCredentials("a", "https://a", tenant_id="t", client_id="c", client_secret="s"),
+            AzureCredentials("a", "https://a", identity=ServicePrincipal("t", "c", "s")),
             "tenant",
             {"client_secret"},
         ),
@@ -271,3 +272,28 @@ def test_importing_the_operator_loads_no_sdk():
 
     assert "airflow_mltrain.operators.kubernetes" in loaded
     assert not {"kubernetes", "obstore"} & set(loaded)
+
+
+def config_maps(**arguments):
+    defaults = {"task_id": "train", "image": "trainer:1", "command": ["true"]}
+    context = TaskInstance().context(K8sTrainingJob(**defaults, **arguments))
+    items = context["task"].native_requests(context)["items"]
+    found = [each for each in items if each["kind"] == "ConfigMap"]
+    return [sorted({**each.get("data", {}), **each.get("binaryData", {})}) for each in found]
+
+
+def test_the_launchers_size_takes_no_room_from_the_code(tmp_path, monkeypatch):
+    (tmp_path / "weights.bin").write_bytes(os.urandom(959 * 2**10))
+    launcher = "airflow_mltrain.backends.kubernetes.delivery.launcher_zipapp"
+    monkeypatch.setattr(launcher, lambda: bytes(2**20))
+
+    assert config_maps(code=tmp_path) == [["launcher.pyz"], ["code.zip", "plan.json"]]
+
+
+def test_code_makes_way_for_a_long_plan_where_a_bucket_can_take_it(tmp_path):
+    (tmp_path / "weights.bin").write_bytes(os.urandom(950 * 2**10))
+    arguments = {"code": tmp_path, "env": {"BIG": "x" * 100_000}}
+
+    assert config_maps(storage="s3://runs", **arguments) == [["launcher.pyz"], ["plan.json"]]
+    with pytest.raises(BadArgument, match="the ConfigMap has room for"):
+        config_maps(**arguments)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from airflow_mltrain.backends.kubernetes.termination import read_report
-from airflow_mltrain.launcher.report import Report
+from airflow_mltrain.launcher.protocol.report import Report
 from tests.standins.kubernetes.images import PYTHON_IMAGE
 
 REPORT = Report(

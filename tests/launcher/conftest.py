@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from airflow_mltrain.launcher.plan import Location, Plan
-from airflow_mltrain.launcher.report import Report, log_folder, result_path
-from airflow_mltrain.zipapp import launcher_zipapp
+from airflow_mltrain.backends.zipapp import launcher_zipapp
+from airflow_mltrain.launcher.protocol import paths
+from airflow_mltrain.launcher.protocol.plan import Location, Plan
+from airflow_mltrain.launcher.protocol.report import Report
+from tests.launcher.simulation import World
 from tests.support.network import GUARD_ENV
 from tests.support.servers import eventually
 
@@ -19,6 +21,9 @@ import json, os, signal, sys, time
 from pathlib import Path
 env = os.environ
 out, saved = Path(env.get("MLTRAIN_OUTPUT_DIR", "")), Path(env.get("MLTRAIN_CHECKPOINT_DIR", ""))
+resume_from = Path(env["MLTRAIN_RESUME_FROM"]) if "MLTRAIN_RESUME_FROM" in env else None
+def put(path, text=""):
+    Path(path).parent.mkdir(parents=True, exist_ok=True); Path(path).write_text(text)
 def hang():
     print("waiting")
     while True: time.sleep(0.02)
@@ -97,10 +102,10 @@ class Task:
         self.folder, self.zipapp = folder, zipapp
         self.records = folder / "records"
         self.output = self.records / "g1" / "output"
-        self.snapshots = self.records / "checkpoints" / "mltrain-snapshots"
+        self.snapshots = self.records / "checkpoints/mltrain-checkpoints/g1-job"
         self.runs = []
 
-    def start(self, command="", *, node_env=None, interpreter=None, user=None, **fields):
+    def start(self, command="", *, node_env=None, interpreter=None, user=None, under=(), **fields):
         folder = self.folder / f"node-{len(self.runs)}"
         folder.mkdir()
         records = fields.get("records", at(self.records))
@@ -121,7 +126,7 @@ class Task:
         if user:
             os.chown(folder, user, user)
         env = {"PATH": "/usr/bin:/bin", **GUARD_ENV, **(node_env or {})}
-        launcher = [interpreter or oldest_python(), self.zipapp, "plan.json"]
+        launcher = [*under, interpreter or oldest_python(), self.zipapp, "plan.json"]
         self.runs.append(Run(launcher, folder, env=env, user=user))
         return self.runs[-1]
 
@@ -129,11 +134,15 @@ class Task:
         return self.start(command, **fields).wait()
 
     def result(self, generation="g1", instance=""):
-        return Report.from_json((self.records / result_path(generation, instance)).read_text())
+        return Report.from_json((self.records / paths.result(generation, instance)).read_text())
 
     def stored_log(self, job="job-1"):
-        pieces = sorted((self.records / log_folder(job)).glob("*.log"))
+        pieces = sorted((self.records / paths.logs(job)).glob("*.log"))
         return b"".join(piece.read_bytes() for piece in pieces).decode(errors="replace")
+
+    def failed_output(self):
+        [folder] = (self.records / paths.failed_output("g1")).iterdir()
+        return folder
 
     def restored(self, **fields):
         """What the next start finds in its checkpoint folder."""
@@ -168,3 +177,8 @@ def task(tmp_path, zipapp):
     for run in task.runs:
         run.process.kill()
         run.process.wait()
+
+
+@pytest.fixture
+def world(tmp_path, monkeypatch):
+    return World(tmp_path, monkeypatch)

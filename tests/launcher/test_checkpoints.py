@@ -1,170 +1,24 @@
 """A later start resumes from the last whole checkpoint, and from nothing else."""
 
-import json
 import signal
 
 import pytest
 
-from airflow_mltrain.launcher.checkpoints import Checkpoints, ended_between_saves
-from airflow_mltrain.launcher.plan import Plan
-from airflow_mltrain.launcher.processes import Ending
-from airflow_mltrain.launcher.snapshots import Snapshots
-from airflow_mltrain.launcher.stores import StoreError, open_store
 from tests.launcher.conftest import at, script, tree
+from tests.support.servers import eventually
 
 QUICK = {"MLTRAIN_CHECKPOINT_QUIET": "0.2"}
 NEVER_QUIET = {"MLTRAIN_CHECKPOINT_QUIET": "3600"}
-CLEAN = Ending(0, 0, False)
 SAVES_WHEN_TOLD = """
 def save(*_):
     time.sleep(0.1); (saved / "a").write_text("1"); (saved / "b").write_text("1"); sys.exit({})
 signal.signal(signal.SIGTERM, save); hang()
 """
-
-
-class Start:
-    """The checkpoints of one start, without a launcher around them."""
-
-    def __init__(self, folder, place, instance="", twins=(), **fields):
-        self.folder, self.said, self.twins = folder, [], lambda: set(twins)
-        plan = Plan(**{"job": "j", "generation": "g1", "digest": "d1", "command": [], **fields})
-        store = open_store(at(place), "")
-        snapshots = Snapshots(store, plan, self, instance)
-        self.checkpoints = Checkpoints(str(folder), store, snapshots, 1, set, self.said.append)
-        self.checkpoints.restore_newest(plan.checkpoints_are_users)
-
-    def success_of(self, generation):
-        return None
-
-    def save(self, ending=CLEAN, **files):
-        for name, text in files.items():
-            (self.folder / name).unlink(missing_ok=True)
-            if text is not None:
-                (self.folder / name).write_text(text)
-        self.checkpoints.save_last(ending)
-        return self
-
-
-@pytest.fixture
-def stored(tmp_path):
-    return tmp_path / "place/mltrain-snapshots"
-
-
-@pytest.fixture
-def start(tmp_path, stored):
-    numbers = iter(range(99))
-    return lambda **fields: Start(tmp_path / str(next(numbers)), stored.parent, **fields)
-
-
-def test_snapshots_are_incremental_mirror_deletions_skip_drafts_and_number_two(start, stored):
-    start().save(base="0", a="1").save(a=None, b="2").save(**{"b": "33", "c.tmp": "x"})
-    names = {"owner.json", "000001/base", "000002.json", "000002/b", "000003.json", "000003/b"}
-    assert set(tree(stored)) == names
-    resumed = start()
-    assert tree(resumed.folder) == {"base": "0", "b": "33"}
-    resumed.save(c="4")
-    assert tree(stored / "000004") == {"c": "4"}
-
-
-def test_files_keep_their_dates(start):
-    first = start().save(a="1")
-    assert (start().folder / "a").stat().st_mtime_ns == (first.folder / "a").stat().st_mtime_ns
-
-
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("000002.json", None),
-        ("000002.json", '{"version": 1, "fi'),
-        ("000002/b", None),
-        ("000002/b", "2"),
-    ],
-)
-def test_a_torn_snapshot_is_never_restored(start, stored, name, content):
-    start().save(a="1", b="1").save(a="22", b="22")
-    (stored / name).unlink()
-    if content:
-        (stored / name).write_text(content)
-    resumed = start()
-    assert tree(resumed.folder) == {"a": "1", "b": "1"}
-    resumed.save(a="333")
-    assert tree(start().folder) == {"a": "333", "b": "1"}
-
-
-def test_a_snapshot_of_a_later_release_is_not_thrown_away(start, stored):
-    start().save(a="1")
-    (stored / "000001.json").write_text(json.dumps({"version": 2}))
-    with pytest.raises(StoreError, match="version 2"):
-        start()
-
-
-def test_a_folder_that_changes_while_it_is_read_is_not_stored(start, monkeypatch):
-    first = start().save(a="1", b="1")
-
-    def next_save_begins(_folder):
-        (first.folder / "a").write_text("333")
-        return 2**40
-
-    monkeypatch.setattr("airflow_mltrain.launcher.checkpoints.free_bytes", next_save_begins)
-    first.save(a="22", b="22")
-    assert tree(start().folder) == {"a": "1", "b": "1"}
-
-
-def test_neither_an_emptied_folder_nor_a_file_cut_off_by_an_error_is_stored(start):
-    start().save(a="whole").save(a=None).save(Ending(1, 1, False), a="wh")
-    assert tree(start().folder) == {"a": "whole"}
-
-
-@pytest.mark.parametrize(
-    ("fields", "resumes"),
-    [
-        ({"digest": "d2"}, True),
-        ({"generation": "g2"}, True),
-        ({"generation": "g2", "digest": "d2"}, False),
-        ({"generation": "g2", "resume_earlier": False}, False),
-        ({"generation": "g2", "digest": "d2", "checkpoints_are_users": True}, True),
-    ],
-)
-def test_the_owner_decides_who_resumes(start, fields, resumes):
-    start().save(a="1")
-    for _ in range(2):
-        assert tree(start(**fields).folder) == ({"a": "1"} if resumes else {})
-
-
-def test_a_users_own_files_are_the_first_checkpoint_and_stay(start, stored):
-    stored.parent.mkdir()
-    (stored.parent / "pretrained").write_text("0")
-    start(checkpoints_are_users=True).save(a="1").save(pretrained=None).save(a="22")
-    assert (stored.parent / "pretrained").read_text() == "0"
-    assert tree(start(checkpoints_are_users=True).folder) == {"a": "22"}
-
-
-def test_twins_neither_share_nor_prune_each_others_snapshots(start, stored):
-    one = start(instance="x", twins="y").save(base="0", a="x")
-    other = start(instance="y", twins="x").save(a="y")
-    one.save(base="1").save(base="22").save(base="333")
-    other.save(a="yy").save(a="yyy").save(a="yyyy")
-    assert tree(start(instance="z").folder) == {"base": "0", "a": "yyyy"}
-    assert (stored / "000004-x.json").exists()
-
-
-@pytest.mark.parametrize(
-    ("ending", "saved_when_told", "is_one_file", "is_trusted"),
-    [
-        (Ending(0, 0, False), None, False, True),
-        (Ending(0, 0, False), False, False, False),
-        (Ending(1, 1, False), None, True, True),
-        (Ending(1, 1, False), None, False, False),
-        (Ending(1, 1, False), True, False, True),
-        (Ending(1, 1, True), True, True, False),
-        (Ending(137, 137, False), False, True, False),
-        (Ending(137, 137, False), True, False, False),
-        (Ending(-9, -9, False), True, True, False),
-        (Ending(-15, 0, False), True, False, True),
-    ],
-)
-def test_which_endings_leave_a_whole_checkpoint(ending, saved_when_told, is_one_file, is_trusted):
-    assert ended_between_saves(ending, saved_when_told, is_one_file) == is_trusted
+HUGGING_FACE = """
+def save(step, *names):
+    for name in names or ("pytorch_model.bin", "optimizer.pt", "trainer_state.json"):
+        put(saved / f"checkpoint-{step}" / name, str(step))
+"""
 
 
 @pytest.mark.parametrize("crash", ["os.kill(os.getpid(), 9)", "raise OSError"])
@@ -181,8 +35,9 @@ def test_a_quiet_folder_is_stored_while_training_but_not_with_a_file_half_writte
             file.write("half"); file.flush(); time.sleep(0.7); file.write(" and half")
         hang()
     """
-    task.start(trainer, env=QUICK).until("Stored checkpoint").stop(signal.SIGKILL)
+    run = task.start(trainer, env=QUICK).until("checkpoint_marker=").stop(signal.SIGKILL)
     assert tree(task.snapshots / "000001") == {"a": "half and half", "log": ""}
+    assert run.log.count("checkpoint_marker=") == 1
 
 
 @pytest.mark.parametrize("code", [0, 143])
@@ -194,8 +49,117 @@ def test_a_trainer_under_a_shell_gets_its_grace_period_to_save(task, code):
 
 def test_a_save_that_outlasts_the_grace_period_is_not_stored(task):
     trainer = "signal.signal(signal.SIGTERM, lambda *_: (saved / 'a').write_text('1')); hang()"
-    task.start(trainer, env=NEVER_QUIET, grace_period=0.3).until("waiting").stop()
-    assert set(tree(task.snapshots)) == {"owner.json"}
+    run = task.start(trainer, env=NEVER_QUIET, grace_period=0.3).until("waiting").stop()
+    assert not task.snapshots.exists()
+    assert run.report.kept.startswith("No checkpoint is stored")
+
+
+def test_a_log_line_after_sigterm_does_not_make_half_a_save_a_last_one(task):
+    task.start(SAVES_WHEN_TOLD.format(0)).until("waiting").stop()
+    trainer = """
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        try:
+            put(saved / "a", "2"); hang()
+        finally:
+            with (saved / "train.log").open("a") as log: log.write("bye")
+    """
+    run = task.start(trainer, env=NEVER_QUIET).until("waiting").stop()
+    assert "The last save may be torn, so it is not stored" in run.log
+    assert task.restored() == {"a": "1", "b": "1"}
+
+
+def test_a_growing_event_file_hinders_nothing_and_goes_along(task):
+    trainer = """
+        events = (saved / "events.out.tfevents.1.host").open("w"); put(saved / "state", "1")
+        while True: events.write("x"); events.flush(); time.sleep(0.02)
+    """
+    task.start(trainer, env=QUICK).until("Stored checkpoint").stop(signal.SIGKILL)
+    restored = task.restored()
+    assert restored.pop("events.out.tfevents.1.host").startswith("x")
+    assert restored == {"state": "1"}
+
+
+def test_a_slow_save_of_a_known_layout_is_never_restored_torn(task):
+    trainer = "save(1); save(2, 'pytorch_model.bin'); time.sleep(1); os.kill(os.getpid(), 9)"
+    report = task.run(HUGGING_FACE + trainer, env=QUICK).fails("exit_code").report
+    assert report.kept.startswith(f"Checkpoint 000001 is kept in {task.snapshots}.")
+    resumed = task.run("print('from', resume_from.relative_to(saved), os.listdir(saved))")
+    assert "from checkpoint-1 ['checkpoint-1']" in resumed.log
+    assert f"from {task.snapshots}. The newest whole save in it is checkpoint-1." in resumed.log
+
+
+def test_a_checkpoint_with_a_marker_does_not_wait_for_quiet(task):
+    trainer = "put(saved / 'run/step-1/w', '1'); put(saved / 'run/step-1/done'); hang()"
+    fields = {"env": NEVER_QUIET, "checkpoint_marker": "run/step-*/done"}
+    task.start(trainer, **fields).until("Stored checkpoint").stop(signal.SIGKILL)
+    assert "from 1" in task.run("print('from', (resume_from / 'w').read_text())", **fields).log
+
+
+def test_a_marker_that_never_comes_is_named(task):
+    run = task.run("put(saved / 'w', '1'); sys.exit(1)", checkpoint_marker="done")
+    assert "done" in run.log.split("not stored: ")[1].splitlines()[0]
+    assert task.restored(checkpoint_marker="done") == {}
+
+
+def test_every_start_has_the_same_paths(task, tmp_path):
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code/train.py").touch()
+    trainer = "print('paths', os.getcwd(), out, saved); put(saved / 'a'); sys.exit(1)"
+    fields = {"work_dir": str(tmp_path / "work"), "code": at(tmp_path / "code")}
+    runs = [
+        task.run(trainer, **fields),
+        task.start(trainer.replace("sys.exit(1)", "hang()"), job="job-2", **fields)
+        .until("waiting")
+        .stop(signal.SIGKILL),
+        task.run(trainer, job="job-3", generation="g2", **fields),
+    ]
+    assert len({run.log.split("paths ")[1].splitlines()[0] for run in runs}) == 1
+
+
+@pytest.mark.parametrize("target", ["f'step-{step}'", "saved / f'step-{step}'"])
+def test_a_link_comes_back_as_a_link(task, target):
+    trainer = f"""
+        latest = saved / "latest"
+        step = int((latest / "w").read_text()) + 1 if latest.exists() else 1
+        put(saved / f"step-{{step}}/w", str(step))
+        (saved / "new").symlink_to({target}); os.replace(saved / "new", latest)
+        print("saved", step); hang()
+    """
+    for step in (1, 2, 3):
+        run = task.start(trainer, env=QUICK).until("Stored checkpoint").stop(signal.SIGKILL)
+        assert f"saved {step}" in run.log
+
+
+def test_the_scripts_own_folder_is_restored_without_the_code(task, tmp_path):
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code/train.py").write_text("old")
+    fields = {"code": at(tmp_path / "code"), "checkpoint_dir": "."}
+    task.run("put('state', '1'); sys.exit(1)", **fields)
+    (tmp_path / "code/train.py").write_text("new")
+    assert task.restored(**fields) == {"state": "1", "train.py": "new"}
+
+
+def test_a_restore_sets_newer_files_on_a_mount_aside(task, tmp_path):
+    mount = {"checkpoint_dir": str(tmp_path / "mount")}
+    task.run("put(saved / 'state', '1'); sys.exit(1)", **mount)
+    (tmp_path / "mount/state").write_text("900")
+    run = task.run("assert (saved / 'state').read_text() == '1'", **mount).succeeds()
+    [aside] = (tmp_path / "mount").glob("*/state")
+    assert aside.read_text() == "900"
+    assert f"set aside as {aside}." in run.log
+
+
+def test_a_clear_after_a_fix_deletes_nothing_and_always_goes_on(task):
+    task.run(HUGGING_FACE + "save(1); typo").fails("exit_code")
+    stored = tree(task.snapshots)
+    fixed = {"digest": "fixed", "job": "job-2"}
+    run = task.run("assert not resume_from; sys.exit(1)", generation="g2", **fixed)
+    assert f"set aside in {task.snapshots}" in run.log
+    assert 'resume_mode="always"' in run.log
+    assert tree(task.snapshots) == stored
+    trainer = "assert resume_from.name == 'checkpoint-1'"
+    task.run(trainer, generation="g3", resume_mode="always", **fixed).succeeds()
+    assert tree(task.snapshots) == stored
 
 
 def test_clearing_a_task_that_succeeded_starts_from_nothing(task):
@@ -208,3 +172,24 @@ def test_a_users_place_gets_the_final_checkpoint_of_a_success(task, tmp_path):
     fields = {"checkpoints": at(tmp_path / "mine"), "checkpoints_are_users": True}
     task.run("(saved / 'a').write_text('1')", **fields).succeeds()
     assert task.restored(generation="g2", digest="d2", **fields) == {"a": "1"}
+
+
+def test_two_live_runs_on_one_place_never_mix_and_both_warn(task, tmp_path):
+    trainer = f"""
+        put(saved / "encoder", env["RUN"]); put(saved / "head", env["RUN"]); print("waiting")
+        wait_for({str(tmp_path / "go")!r}); put(saved / "head", env["RUN"] * 2); hang()
+    """
+
+    def fields(run):
+        place = {"checkpoints": at(tmp_path / "shared"), "checkpoints_are_users": True}
+        own = {"records": at(tmp_path / run), "job": f"{run}-1", "env": {**QUICK, "RUN": run}}
+        return {**place, **own}
+
+    runs = {name: task.start(trainer, **fields(name)).until("Stored checkpoint") for name in "ab"}
+    (tmp_path / "go").touch()
+    for name, other in ("ab", "ba"):
+        run = runs[name].until(f"Warning: Another task, {other}, is using checkpoint_uri")
+        eventually(lambda run=run: run.log.count("Stored checkpoint") == 2)
+        run.stop(signal.SIGKILL)
+    for name in "ab":
+        assert task.restored(**fields(name)) == {"encoder": name, "head": name * 2}

@@ -14,12 +14,14 @@ from pathlib import Path
 import psutil
 import pytest
 
-from airflow_mltrain.bundle import pack
-from airflow_mltrain.launcher.cache import Cache
+from airflow_mltrain.launcher.environment.cache import Cache
+from airflow_mltrain.launcher.protocol.command import expand
+from airflow_mltrain.model.bundle import pack
 from tests.launcher.conftest import Task, at, oldest_python, script, tree
 from tests.support.servers import eventually
 
 AWKWARD = ["two words", "'\"", "$HOME `id`", "line\nbreak", "日本語", ""]
+SHUTDOWN = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"
 STARTS_CHILDREN = """
 import subprocess
 stubborn = ["sh", "-c", "trap '' TERM; exec sleep 600"]
@@ -45,10 +47,48 @@ def test_arguments_and_variables_arrive_unchanged(task):
     assert json.loads(run.log.splitlines()[0]) == [AWKWARD, "".join(AWKWARD)]
 
 
+def test_our_variables_are_filled_in_in_a_list(task):
+    trainer = "Path(sys.argv[2]).write_text(json.dumps(sys.argv[3:]))"
+    items = ["--out", "$MLTRAIN_OUTPUT_DIR/model", "--try=$MLTRAIN_ATTEMPT", "$MLTRAIN_HOSTS"]
+    task.run([*script(trainer), *items]).succeeds()
+    assert json.loads(tree(task.output)["model"]) == ["--try=1", "127.0.0.1"]
+
+
+@pytest.mark.parametrize(
+    ("items", "expanded"),
+    [
+        (["$MLTRAIN_A", "x=$MLTRAIN_A/b", "+a.b=$MLTRAIN_A"], ["a b", "x=a b/b", "+a.b=a b"]),
+        (["$MLTRAIN_A.txt", "${MLTRAIN_A}", "a $MLTRAIN_A", "$HOME", "$MLTRAIN_B"], None),
+        (["--resume", "$MLTRAIN_RESUME_FROM", "-v"], ["-v"]),
+        (["-v", "--resume=$MLTRAIN_RESUME_FROM/last"], ["-v"]),
+        (["--lr=1", "$MLTRAIN_RESUME_FROM"], ["--lr=1"]),
+        (["fit", "$MLTRAIN_RESUME_FROM"], ["fit"]),
+        (["bash", "-ec", "$MLTRAIN_A/run"], None),
+    ],
+)
+def test_which_items_are_filled_in_or_left_out(items, expanded):
+    command = expand(["run", *items], {"MLTRAIN_A": "a b", "HOME": "/"}).command
+    assert command == ["run", *(expanded or items)]
+
+
+def test_the_log_names_what_is_left_out_or_stays_as_text(task):
+    log = task.run(["echo", "--resume", "$MLTRAIN_RESUME_FROM", "$MLTRAIN_TYPO"]).succeeds().log
+    assert "this is left out: --resume '$MLTRAIN_RESUME_FROM'" in log
+    assert "Warning: $MLTRAIN_TYPO is not set" in log
+    assert "\n$MLTRAIN_TYPO\n" in log
+
+
+@pytest.mark.parametrize(("env", "seconds"), [({}, "300"), ({SHUTDOWN: "7"}, "7")])
+def test_torchrun_is_told_the_grace_period(task, env, seconds):
+    run = task.run(["printenv", SHUTDOWN], grace_period=300, env=env).succeeds()
+    assert run.log.splitlines()[0] == seconds
+
+
 def test_without_storage_there_is_no_folder_to_lose_a_model_in(task):
     trainer = "print(sorted(name for name in env if 'MLTRAIN' in name))"
     run = task.run(trainer, records=None, node_env={"MLTRAIN_OUTPUT_DIR": "/outer"}).succeeds()
-    assert "['MLTRAIN_ATTEMPT', 'MLTRAIN_METRICS_FILE']" in run.log
+    names = ["ATTEMPT", "HOSTS", "METRICS_FILE", "NODE_RANK", "NUM_NODES"]
+    assert str([f"MLTRAIN_{name}" for name in names]) in run.log
     assert "no storage=" in run.log
     assert run.report.output_uri is None
 
@@ -101,9 +141,10 @@ def test_a_user_who_can_write_only_to_the_given_folders_can_train(zipapp):
         task = Task(Path(name), shutil.copy(zipapp, name))
         task.records.mkdir()
         os.chown(task.records, 65534, 65534)
-        command = ["sh", "-c", 'id -u > "$MLTRAIN_OUTPUT_DIR/user"']
-        task.run(command, user=65534, interpreter="/usr/bin/python3").succeeds()
+        text = 'cd "$MLTRAIN_OUTPUT_DIR"; id -u > user; mkdir -p a/b; chmod 500 a'
+        run = task.run(["sh", "-c", text], user=65534, interpreter="/usr/bin/python3").succeeds()
         assert tree(task.output) == {"user": "65534\n"}
+        assert not any((run.folder / "work").iterdir())
 
 
 def test_python_is_there_on_a_node_that_has_only_python3(task, tmp_path):

@@ -6,8 +6,9 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from airflow_mltrain.launcher.redaction import Redactor
-from airflow_mltrain.launcher.report import PROGRESS_PREFIX
+from airflow_mltrain.launcher.log.redaction import Redactor
+from airflow_mltrain.launcher.protocol.report import PROGRESS_PREFIX
+from tests.launcher.conftest import at
 from tests.support.servers import eventually
 
 KEY = "-----BEGIN KEY-----\ncanary-line-one\ncanary-line-two\n"
@@ -64,6 +65,28 @@ def test_secrets_are_nowhere_in_what_the_launcher_writes(task):
     assert run.report.metrics == {"***": ["***"], "pin": "***"}
     for path in [*task.records.rglob("*.*"), run.folder / "stdout", run.folder / "report.json"]:
         assert "canary" not in path.read_text(), path
+
+
+def test_the_fields_of_a_secret_are_hidden_once_it_is_parsed(task):
+    secret = {"user": "me", "password": "hu'n\\ter2", "url": "postgres://me:s3cr@db/x"}
+    trainer = """
+        db = json.loads(env["DB"]); print(db["url"].split(":")[2]); raise ValueError(db)
+    """
+    run = task.run(trainer, secrets={"DB": "env"}, node_env={"DB": json.dumps(secret)})
+    for text in (run.log, task.stored_log(), run.fails("exit_code").report.to_json()):
+        assert "ValueError: {'user': 'me', 'password': " in text
+        assert not re.search("ter2|s3cr", text)
+
+
+def test_a_secret_that_is_a_common_word_renames_nothing(task):
+    trainer = """
+        Path(env["MLTRAIN_METRICS_FILE"]).write_text('{"train_loss": 1, "split": "train"}')
+        (out / "model").touch()
+    """
+    place = task.folder / "trained"
+    run = task.run(trainer, secrets={"S": "env"}, node_env={"S": "train"}, output=at(place))
+    assert run.succeeds().report.metrics == {"train_loss": 1, "split": "***"}
+    assert f"output in {place}." in run.log
 
 
 def test_a_secret_that_did_not_arrive_stops_the_job(task):

@@ -1,14 +1,18 @@
 """Several nodes start, stop and succeed together."""
 
 import json
+import shutil
 import signal
 import socket
+import time
 
 import pytest
 
 from airflow_mltrain.launcher.failure import Failure
-from airflow_mltrain.launcher.plan import Plan
-from airflow_mltrain.launcher.topology import find_seat
+from airflow_mltrain.launcher.protocol.plan import Plan
+from airflow_mltrain.launcher.ranks import meeting
+from airflow_mltrain.launcher.ranks.topology import find_topology
+from airflow_mltrain.launcher.stores.web import Refusal
 from tests.launcher.conftest import tree
 from tests.support.network import free_port
 
@@ -29,12 +33,20 @@ def vertex_node(rank):
 
 
 NODES = {"env": env_node, "azure_batch": batch_node, "vertex": vertex_node}
+PLANS = {
+    "env": {},
+    "azure_batch": {
+        "master_env": "AZ_BATCH_MASTER_NODE",
+        "is_master_env": "AZ_BATCH_IS_CURRENT_NODE_MASTER",
+    },
+    "vertex": {"cluster_spec_env": "CLUSTER_SPEC"},
+}
 
 
 def start_all(task, trainer, nodes=2, cluster="env", **fields):
     fields = {"launcher_port": free_port(), "master_port": free_port(), **fields}
     runs = [
-        task.start(trainer, nodes=nodes, cluster=cluster, node_env=NODES[cluster](rank), **fields)
+        task.start(trainer, nodes=nodes, node_env=NODES[cluster](rank), **PLANS[cluster], **fields)
         for rank in reversed(range(nodes))
     ]
     return runs[::-1]
@@ -56,7 +68,7 @@ def test_ranks_meet_over_a_socket_and_compute_a_sum(task, cluster):
     """
     for run in start_all(task, trainer, nodes=3, cluster=cluster, gpus=4):
         run.succeeds()
-    assert tree(task.output) == {"sum": "110"}
+    assert tree(task.output) == {"sum": "110", "other": ""}
     lines = [line for line in task.stored_log().splitlines() if line.startswith("rank")]
     assert lines == [f"rank {rank} of 3 with 4" for rank in range(3)]
 
@@ -107,6 +119,69 @@ def test_ranks_restart_together_from_the_checkpoint_of_rank_0(task):
         assert "trained" not in run.succeeds().log
 
 
+def test_every_ranks_files_are_output_and_rank_0_wins_a_shared_name(task):
+    trainer = """
+        rank = env["MLTRAIN_NODE_RANK"]
+        (out / f"shard-{rank}").write_text(env["MLTRAIN_HOSTS"]); (out / "index").write_text(rank)
+    """
+    leader, _ = (run.succeeds() for run in start_all(task, trainer))
+    hosts = "127.0.0.1,127.0.0.1"
+    assert tree(task.output) == {"shard-0": hosts, "shard-1": hosts, "index": "0"}
+    assert "Several ranks wrote index" in leader.log
+
+
+def test_a_sharded_checkpoint_waits_for_every_rank_and_comes_back_to_all(task, tmp_path):
+    trainer = f"""
+        rank = env["MLTRAIN_NODE_RANK"]
+        def shard(step): put(saved / f"step-{{step}}/__{{rank}}_0.distcp", f"{{step}}/{{rank}}")
+        shard(1); Path({str(tmp_path)!r}, rank).touch(); wait_for({str(tmp_path / "1")!r})
+        if rank == "0":
+            put(saved / "step-1/.metadata", "1"); wait_for({str(tmp_path / "go")!r}); shard(2)
+        hang()
+    """
+    runs = start_all(task, trainer)
+    runs[0].until("Stored checkpoint")
+    (tmp_path / "go").touch()
+    runs[0].until("waiting")
+    runs[1].stop(signal.SIGKILL)
+    runs[0].fails("preempted")
+    resumed = "print('has', [at.read_text() for at in sorted(resume_from.iterdir())])"
+    for run in start_all(task, resumed):
+        assert "has ['1', '1/0', '1/1']" in run.succeeds().log
+
+
+def test_ranks_restore_into_one_mount_that_they_share_although_one_is_slow(task, tmp_path):
+    mount = {"checkpoint_dir": str(tmp_path / "mount"), "resume_mode": "always"}
+    task.run("put(saved / '1/w', 'w'); os.symlink('1', saved / 'latest')", **mount).succeeds()
+    shutil.rmtree(tmp_path / "mount")
+    trainer = "put(out / 'model', (saved / 'latest/w').read_text())"
+    job = {"nodes": 3, "generation": "g2", "launcher_port": free_port(), **mount}
+    leader = task.start(trainer, node_env=env_node(0), **job).until("Waiting for 2")
+    slow = task.start(trainer, node_env=env_node(1), **job).until("Waiting for rank 0")
+    time.sleep(0.3)  # For its hello.
+    slow.process.send_signal(signal.SIGSTOP)
+    try:
+        quick = task.start(trainer, node_env=env_node(2), **job).until("Waiting for rank 0")
+        time.sleep(1)  # Enough for rank 0 to restore, if it did not wait.
+    finally:
+        slow.process.send_signal(signal.SIGCONT)
+    logs = "".join(run.succeeds().log for run in (leader, slow, quick))
+    (warning,) = (line for line in logs.splitlines() if "Warning" in line)
+    assert "of a training that has finished" in warning
+
+
+def test_every_ranks_output_is_kept_after_a_failure(task, tmp_path):
+    trainer = f"""
+        rank = env["MLTRAIN_NODE_RANK"]
+        (out / f"shard-{{rank}}").write_text(rank)
+        if rank == "1": Path({str(tmp_path / "go")!r}).touch(); hang()
+        wait_for({str(tmp_path / "go")!r}); sys.exit(1)
+    """
+    for run in start_all(task, trainer):
+        run.fails("exit_code")
+    assert tree(task.failed_output()) == {"shard-0": "0", "shard-1": "1"}
+
+
 @pytest.mark.parametrize("rank", [0, 1])
 def test_a_rank_that_stays_alone_gives_up(task, rank):
     fields = {"launcher_port": free_port(), "meeting_timeout": 0.3, "max_runtime": 0.1}
@@ -127,4 +202,12 @@ def test_a_port_check_and_another_jobs_rank_are_not_taken_for_ours(task):
 @pytest.mark.parametrize("env", [{}, env_node(2), env_node("x")])
 def test_a_rank_that_cannot_be_told_is_refused(env):
     with pytest.raises(Failure, match="rank"):
-        find_seat(Plan("j", "g", "d", ["true"], nodes=2), env)
+        find_topology(Plan("j", "g", "d", ["true"], nodes=2), env)
+
+
+def test_a_refusal_by_storage_keeps_its_words_on_the_way_to_rank_0():
+    sent = json.dumps(meeting._to_message(Refusal("Blob Storage said 403.", 403), own_rank=1))
+
+    heard = Failure(**json.loads(sent))
+
+    assert (heard.describe(0), heard.retryable) == ("Rank 1: Blob Storage said 403.", False)

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from airflow_mltrain.launcher.plan import Location
+from airflow_mltrain.launcher.protocol.plan import Location
 from airflow_mltrain.launcher.stores import StoreError, base, blob, open_store
 from airflow_mltrain.launcher.stores.web import WebFile
 from tests.launcher.conftest import at, tree
@@ -205,7 +205,7 @@ def test_code_comes_from_a_signed_url(web, task):
 def test_a_download_outlasts_a_busy_server_and_resumes_where_it_broke(web, tmp_path):
     cut_short = (200, {"Content-Length": 6, "ETag": '"v1"'}, b"abc")
     web.answers = [(503, {}, b""), cut_short, (206, {}, b"def")]
-    WebFile(web.file).download({}, str(tmp_path))
+    WebFile(web.file).download(str(tmp_path))
     assert tree(tmp_path) == {"train it.py": "abcdef"}
     assert (web.asked[-1][1]["Range"], web.asked[-1][1]["If-Range"]) == ("bytes=3-", '"v1"')
 
@@ -214,7 +214,7 @@ def test_a_download_that_is_always_cut_short_fails(web, tmp_path, monkeypatch):
     monkeypatch.setattr(base, "_PAUSES", (0, 0))
     web.answers = [(200, {"Content-Length": 6}, b"abc")]
     with pytest.raises(StoreError, match="IncompleteRead"):
-        WebFile(web.file).download({}, str(tmp_path))
+        WebFile(web.file).download(str(tmp_path))
 
 
 def test_an_input_too_large_for_the_disk_is_refused_before_the_copy(web, task):

@@ -2,10 +2,10 @@
 
 import pytest
 
-from airflow_mltrain.launch import Launch
 from airflow_mltrain.lifecycle import submit
 from airflow_mltrain.lifecycle.verdict import Ending
-from airflow_mltrain.naming import History
+from airflow_mltrain.model.launch import Launch
+from airflow_mltrain.model.naming import History
 from tests.properties.campaign import outcomes
 from tests.properties.referee import DUPLICATE, FALSE_SUCCESS, LEAK
 from tests.properties.schedules import generate

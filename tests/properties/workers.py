@@ -12,8 +12,9 @@ from dataclasses import dataclass
 import greenlet
 from urllib3.connection import HTTPConnection
 
-from airflow_mltrain import TrainingFailed, backends, clock
-from airflow_mltrain.errors import Refused
+from airflow_mltrain import TrainingFailed, backends
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.errors import Refused
 from airflow_mltrain.operators.failing import exceptions
 
 here = threading.local()

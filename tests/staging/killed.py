@@ -11,12 +11,12 @@ import sys
 import traceback
 import types
 
-from airflow_mltrain.staging import copier, stage
-from airflow_mltrain.staging.bucket import Bucket
-from airflow_mltrain.staging.credentials import storage_credentials
-from airflow_mltrain.staging.disk import Disk
-from airflow_mltrain.staging.selection import Selection
-from airflow_mltrain.urls import parse_url
+from airflow_mltrain.model.urls import parse_url
+from airflow_mltrain.storage.credentials import storage_credentials
+from airflow_mltrain.storage.patterns import select
+from airflow_mltrain.storage.staging import copier, stage
+from airflow_mltrain.storage.staging.bucket import Bucket
+from airflow_mltrain.storage.staging.disk import Disk
 from tests.staging import trees
 
 
@@ -45,13 +45,15 @@ def die_at(fatal_step):
 
     for kind, name in itertools.product((Disk, Bucket), ("write", "create", "delete")):
         setattr(kind, name, watched(getattr(kind, name)))
-    stage.SAVE_SECONDS, copier._TICK_SECONDS = 0, 0.005
+    # A disk's folders come before their first file, and go after their last.
+    os.mkdir, os.unlink = watched(os.mkdir), watched(os.unlink)
+    stage.SAVE_SECONDS, stage.PAUSE_PER_SAVE, copier._TICK_SECONDS = 0, 0, 0.005
 
 
 def main():
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
-    Selection()  # Loads pathspec.
+    select()  # Loads pathspec.
     for line in sys.stdin:
         request = json.loads(line)
         ends = [types.SimpleNamespace(**end) for end in request["ends"]]

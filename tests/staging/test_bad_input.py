@@ -1,15 +1,17 @@
 import os
+import shutil
 import urllib.request
 
 import pytest
 
-from airflow_mltrain.errors import BadArgument, Refused, Unavailable
-from airflow_mltrain.staging import disk as disk_module
-from airflow_mltrain.staging.bucket import Bucket
-from airflow_mltrain.staging.disk import Disk
-from airflow_mltrain.staging.places import MARKER, PART_SIZE
-from airflow_mltrain.staging.stage import Outcome
-from airflow_mltrain.urls import parse_url
+from airflow_mltrain.launcher.protocol.staging import MARKER
+from airflow_mltrain.model.errors import BadArgument, Refused, Unavailable
+from airflow_mltrain.model.urls import parse_url
+from airflow_mltrain.storage.staging import disk as disk_module
+from airflow_mltrain.storage.staging.bucket import Bucket
+from airflow_mltrain.storage.staging.disk import Disk
+from airflow_mltrain.storage.staging.ends import PART_SIZE
+from airflow_mltrain.storage.staging.stage import Outcome
 from tests.staging.trees import TREE, Folder, Prefix, stage
 
 
@@ -129,6 +131,20 @@ def test_places_that_overlap_are_refused(place, source, destination):
     assert place.read() == {"a/b/c": b"1"}
 
 
+@pytest.mark.parametrize("was_staged", [False, True])
+def test_a_source_that_links_into_the_destination_never_costs_the_only_copy(disk, was_staged):
+    view, data = disk.write({"view/labels": b"1", "view/images/a": b"2"}) / "view", disk / "data"
+    if was_staged:
+        stage(view, data)
+    data.write({"images/a": b"2"})
+    shutil.rmtree(view.path / "images")
+    (view.path / "images").symlink_to(data.path / "images")
+
+    with pytest.raises(BadArgument, match="is linked to a file in it"):
+        stage(view, data, exclude="images/" if was_staged else None)
+    assert (data.path / "images/a").read_bytes() == b"2"
+
+
 def test_a_tree_does_not_replace_a_file(disk, out):
     out.write({"taken": b"1"})
     with pytest.raises(Refused, match="cannot share a name"):
@@ -191,8 +207,8 @@ def test_a_source_that_changes_under_the_copy_is_not_taken(new_place, monkeypatc
 def test_an_upload_that_is_damaged_on_its_way_is_caught(disk, new_place, monkeypatch):
     destination, write = new_place("gcs") / "out", Bucket.write
 
-    def flip(self, name, chunks, size, width=1):
-        return write(self, name, (c.swapcase() if name == "a" else c for c in chunks), size, width)
+    def flip(self, name, chunks, *rest):
+        return write(self, name, (c.swapcase() if name == "a" else c for c in chunks), *rest)
 
     with monkeypatch.context() as patch:
         patch.setattr(Bucket, "write", flip)
@@ -205,7 +221,7 @@ def test_an_upload_that_is_damaged_on_its_way_is_caught(disk, new_place, monkeyp
 
 @pytest.mark.parametrize("part_size", [2, 4], ids=["large", "small"])
 def test_a_download_that_is_damaged_on_its_way_is_caught(new_place, out, monkeypatch, part_size):
-    monkeypatch.setattr("airflow_mltrain.staging.copier.PART_SIZE", part_size)
+    monkeypatch.setattr("airflow_mltrain.storage.staging.copier.PART_SIZE", part_size)
     replies = iter([b"ABC", b"abc"])
     monkeypatch.setattr(Bucket, "_get", lambda *_: next(replies))
     with pytest.raises(Unavailable, match="was damaged"):

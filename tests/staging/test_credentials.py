@@ -2,15 +2,16 @@ import json
 
 import pytest
 
-from airflow_mltrain.errors import Refused
-from airflow_mltrain.staging.credentials import (
+from airflow_mltrain.model.errors import Refused
+from airflow_mltrain.model.urls import parse_url
+from airflow_mltrain.storage.credentials import (
     AzureCredentials,
     GoogleCredentials,
     S3Credentials,
     choose_connection,
     storage_credentials,
 )
-from airflow_mltrain.urls import parse_url
+from airflow_mltrain.storage.entra import ServicePrincipal
 
 ACME = ("acme", "https://acme.blob.core.windows.net")
 SAS = "sv=1&sig=dummy-signature"
@@ -37,7 +38,7 @@ def read(monkeypatch):
         ),
         (
             {"host": "acme", "login": "app", "password": "dummy-key", "extra": {"tenant_id": "t"}},
-            {"tenant_id": "t", "client_id": "app", "client_secret": "dummy-key"},
+            {"identity": ServicePrincipal("t", "app", "dummy-key")},
         ),
         ({"host": "acme.dfs.core.windows.net"}, {}),
     ],

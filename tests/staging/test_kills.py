@@ -6,8 +6,9 @@ import sys
 
 import pytest
 
-from airflow_mltrain.staging import lock
-from airflow_mltrain.staging.places import MARKER, PART_SIZE
+from airflow_mltrain.launcher.protocol.staging import MARKER
+from airflow_mltrain.storage.staging import lock
+from airflow_mltrain.storage.staging.ends import PART_SIZE
 from tests.staging.trees import stage
 from tests.support.servers import REPOSITORY
 

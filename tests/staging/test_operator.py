@@ -5,10 +5,10 @@ import sys
 import pytest
 from airflow.sdk import DAG
 
-from airflow_mltrain.errors import TrainingFailed, Unavailable
+from airflow_mltrain.model.errors import TrainingFailed, Unavailable
 from airflow_mltrain.operators.kubernetes import K8sTrainingJob
 from airflow_mltrain.operators.staging import StageData
-from airflow_mltrain.staging.copier import Copier
+from airflow_mltrain.storage.staging.copier import Copier
 from tests.staging.trees import TREE, Folder
 from tests.support.tasks import TaskInstance, is_final
 
@@ -120,11 +120,36 @@ def test_a_slash_makes_the_destination_a_folder(disk, out):
     assert out.read() == {"a.txt": b"alpha"}
 
 
+def run_mapped(items, **arguments):
+    """One run of a mapped stage."""
+    with DAG("staging"):
+        mapped = StageData.partial(task_id="data", **arguments).expand_kwargs(items)
+    run_id = TaskInstance().run_id
+    for index, item in enumerate(items):
+        TaskInstance(run_id, index).run(mapped.unmap(item))
+
+
 def test_mapped_stages_of_one_source_keep_each_others_files(disk, out):
     disk.write({"a": b"1", "b": b"2"})
-    for index, name in enumerate("ab"):
-        run(map_index=index, source=disk.url, destination=out.url, include=name)
+    run_mapped([{"destination": out.url, "include": name} for name in "ab"], source=disk.url)
     assert out.read() == disk.read()
+
+
+@pytest.mark.parametrize("end", ["", "{{ '' }}"], ids=["literal", "template"])
+def test_mapped_stages_that_add_a_part_each_night_keep_the_earlier_parts(disk, out, end):
+    disk.write({"a": b"1", "b": b"2"})
+    for name in "ab":
+        run_mapped([{"include": name}], source=disk.url, destination=out.url + end)
+    assert out.read() == disk.read()
+
+
+def test_a_mapped_stage_slides_its_window_as_one_that_is_not_mapped(disk, out):
+    disk.write({f"{day}.csv": b"1" for day in range(6)})
+    for first, stores in ((0, "ab"), (3, "b"), (1, "ba")):
+        days = [f"{day}.csv" for day in (first, first + 1)]
+        items = [{"destination": (out / store).url} for store in stores]
+        run_mapped(items, source=disk.url, include=days)
+        assert [sorted((out / store).read()) for store in stores] == [days] * len(stores)
 
 
 @pytest.mark.parametrize(
@@ -168,6 +193,7 @@ def test_rendering_needs_no_connection():
 
 def test_a_stage_between_folders_loads_no_transfer_library():
     code = (
-        "import sys, airflow_mltrain.staging.stage; print({'obstore', 'requests'} & {*sys.modules})"
+        "import sys, airflow_mltrain.storage.staging.stage; "
+        "print({'obstore', 'requests'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -5,12 +5,14 @@ import random
 
 import pytest
 
-from airflow_mltrain.errors import Refused
-from airflow_mltrain.staging import disk as disk_module
-from airflow_mltrain.staging.places import PART_SIZE
-from airflow_mltrain.staging.progress import Progress
-from airflow_mltrain.staging.stage import Outcome
+from airflow_mltrain.model.errors import Refused
+from airflow_mltrain.storage.staging import disk as disk_module
+from airflow_mltrain.storage.staging.copier import Copier
+from airflow_mltrain.storage.staging.ends import PART_SIZE
+from airflow_mltrain.storage.staging.progress import CopyProgress
+from airflow_mltrain.storage.staging.stage import Outcome
 from tests.staging.trees import TREE, Prefix, stage
+from tests.support.servers import eventually
 
 KINDS = ["disk", "azurite", "s3", "gcs"]
 
@@ -164,16 +166,26 @@ def test_a_damaged_manifest_costs_a_copy_and_deletes_nothing(disk, out, content)
     assert stage(disk, out) == Outcome(1, 0, 0)
 
 
-def test_progress_gives_the_rate_and_the_time_left(monkeypatch):
-    monkeypatch.setattr("airflow_mltrain.clock.now", iter([0, 10]).__next__)
-    progress = Progress(4000, 2**30)
+def test_progress_gives_the_rate_the_time_left_and_a_silence(monkeypatch):
+    now = [0]
+    monkeypatch.setattr("airflow_mltrain.model.clock.now", lambda: now[-1])
+    progress = CopyProgress(4000, 2**30)
+    now.append(10)
     progress.add(files=1000, size=2**28)
-    assert str(progress) == "1,000 of 4,000 files, 256 MiB of 1 GiB, 25.6 MiB/s, 30 s left"
+    assert str(progress) == "Copied 1,000 of 4,000 files, 256 MiB of 1 GiB, 25.6 MiB/s, 30 s left."
+    now.append(55)
+    assert str(progress).endswith("Storage has not answered for 45 s.")
 
 
-def test_progress_is_logged_while_the_copy_runs(disk, out, caplog, monkeypatch):
-    monkeypatch.setattr("airflow_mltrain.staging.stage.REPORT_SECONDS", 0)
+def test_progress_is_logged_while_the_copy_hangs(disk, out, caplog, monkeypatch):
+    copy = Copier.copy
+
+    def hang(*arguments):
+        eventually(lambda: "Copied 0 of 1 file, 0 B of 2 B" in caplog.text)
+        copy(*arguments)
+
+    monkeypatch.setattr(Copier, "copy", hang)
+    monkeypatch.setattr("airflow_mltrain.storage.staging.patience.REPORT_SECONDS", 0.01)
     with caplog.at_level(logging.INFO, "airflow_mltrain"):
         stage(disk.write({"a": b"12"}), out)
-    assert "Copied 0 of 1 file, 0 B of 2 B" in caplog.text
     assert "Copied 1 of 1 file, 2 B of 2 B" in caplog.text

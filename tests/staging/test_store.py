@@ -3,10 +3,10 @@ import traceback
 
 import pytest
 
-from airflow_mltrain.errors import Refused, Unavailable
-from airflow_mltrain.staging.store import Store
-from airflow_mltrain.urls import parse_url
+from airflow_mltrain.model.errors import Refused, Unavailable
+from airflow_mltrain.model.urls import parse_url
 from tests.support.network import free_port
+from tests.support.stores import Store
 
 
 def check_round_trip(store):

@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from airflow_mltrain.errors import Unavailable
-from airflow_mltrain.staging import lock
-from airflow_mltrain.staging.copier import Copier
-from airflow_mltrain.staging.marker import Marker
-from airflow_mltrain.staging.places import MARKER
-from airflow_mltrain.staging.stage import Outcome
+from airflow_mltrain.launcher.protocol.staging import MARKER
+from airflow_mltrain.model.errors import Unavailable
+from airflow_mltrain.storage.staging import lock
+from airflow_mltrain.storage.staging.copier import Copier
+from airflow_mltrain.storage.staging.marker import Marker
+from airflow_mltrain.storage.staging.stage import Outcome
 from tests.staging.trees import TREE, stage
 from tests.support.servers import eventually
 

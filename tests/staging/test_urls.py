@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from airflow_mltrain.errors import BadArgument
-from airflow_mltrain.urls import local_stand_in, parse_url
+from airflow_mltrain.model.errors import BadArgument
+from airflow_mltrain.model.urls import local_stand_in, parse_url
 
 
 @pytest.mark.parametrize(

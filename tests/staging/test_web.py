@@ -9,8 +9,8 @@ import types
 import pytest
 import urllib3
 
-from airflow_mltrain.errors import BadArgument, Refused, Unavailable
-from airflow_mltrain.staging.places import MARKER
+from airflow_mltrain.launcher.protocol.staging import MARKER
+from airflow_mltrain.model.errors import BadArgument, Refused, Unavailable
 from tests.staging.trees import stage
 from tests.support.network import free_port
 
@@ -24,7 +24,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         with contextlib.suppress(ConnectionError):
-            self.wfile.write(site.body)
+            self.wfile.write(site.body(self.path) if callable(site.body) else site.body)
 
     def log_message(self, *_):
         pass

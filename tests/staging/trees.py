@@ -1,12 +1,14 @@
 """Writes, reads and stages trees of files, which tests give as `{name: bytes}`."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from airflow_mltrain.staging.manifest import Origin
-from airflow_mltrain.staging.selection import Selection
-from airflow_mltrain.staging.stage import Stage, open_destination, open_source
-from airflow_mltrain.urls import parse_url
+from airflow_mltrain.model.urls import parse_url
+from airflow_mltrain.storage.patterns import select
+from airflow_mltrain.storage.staging.manifest import Origin
+from airflow_mltrain.storage.staging.stage import Stage
+from airflow_mltrain.storage.staging.survey import open_place, open_source
 
 TREE = {
     "a.txt": b"alpha",
@@ -57,8 +59,8 @@ class Prefix:
         return f"{self.path}/{name}".strip("/")
 
     def write(self, files):
-        for name, content in files.items():
-            self.client.put(self.key(name), content)
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(self.client.put, map(self.key, files), files.values()))
         return self
 
     def remove(self, name):
@@ -76,12 +78,15 @@ class Prefix:
         return Prefix(self.server, self.bucket, self.key(name))
 
 
-def stage(source, destination, include=None, exclude=None, task="dag.data", into_folder=False):
-    selection = Selection(include, exclude)
+def stage(
+    source, destination, include=None, exclude=None, task="dag.data", into_folder=False, **run
+):
+    selection = select(include, exclude)
     return Stage(
         open_source(parse_url("source", source.url), source.conn_id),
-        open_destination(parse_url("destination", destination.url), destination.conn_id),
+        open_place(parse_url("destination", destination.url), destination.conn_id),
         selection,
         Origin(source.url, task, str(selection)),
         into_folder,
+        **run,
     ).run()

@@ -138,11 +138,12 @@ class DagRun:
     def __init__(self, airflow, dag_id, run_id):
         self.airflow, self.dag_id, self.run_id = airflow, dag_id, run_id
         self.path = f"dags/{dag_id}/dagRuns/{quote(run_id)}"
+        self.logs = airflow.home / f"logs/dag_id={dag_id}/run_id={run_id}"
 
     def wait(self, timeout=300):
         def ended():
             state = self.airflow.call("GET", self.path)["state"]
-            return state in ENDED and state
+            return state in ENDED and not self._is_worked_on(self.logs) and state
 
         return eventually(ended, timeout, 0.5, f"{self.path} to end")
 
@@ -153,9 +154,20 @@ class DagRun:
     def wait_for_task(self, task_id, *states, timeout=300):
         def reached():
             task = self.task(task_id)
+            if task["state"] in ENDED and self._is_worked_on(self.logs / f"task_id={task_id}"):
+                return None
             return task["state"] in (states or ENDED) and task
 
         return eventually(reached, timeout, 0.3, f"{task_id} to be {states or 'over'}")
+
+    def _is_worked_on(self, logs):
+        """A worker reports the end, then writes its links and last lines, then closes the log."""
+        scheduler = self.airflow.services.get("scheduler")
+        for process in descendants(scheduler) if scheduler else ():
+            with contextlib.suppress(psutil.Error):
+                if any(logs.resolve() in Path(file.path).parents for file in process.open_files()):
+                    return True
+        return False
 
     def xcom(self, task_id, key="return_value", map_index=-1):
         path = f"/api/v2/{self.path}/taskInstances/{task_id}/xcomEntries/{key}"
@@ -164,10 +176,9 @@ class DagRun:
 
     def log(self, task_id):
         """Give the messages of every try, the triggerer's too, in the order of their times."""
-        folder = f"logs/dag_id={self.dag_id}/run_id={self.run_id}/task_id={task_id}"
         records = [
             json.loads(line)
-            for file in (self.airflow.home / folder).rglob("attempt=*")
+            for file in (self.logs / f"task_id={task_id}").rglob("attempt=*")
             for line in file.read_text().split("\n")[:-1]
         ]
         return [

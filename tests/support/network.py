@@ -16,6 +16,7 @@ _PROXIES = {
 }
 GUARD_ENV = {
     "PYTHONPATH": str(GUARD_FOLDER),
+    "AWS_EC2_METADATA_DISABLED": "true",
     **_PROXIES,
     **{name.upper(): value for name, value in _PROXIES.items()},
 }

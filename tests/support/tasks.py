@@ -12,19 +12,23 @@ from collections import defaultdict
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
-from airflow_mltrain import clock
+from airflow_mltrain.model import clock
 from airflow_mltrain.operators.failing import exceptions
 
 
 class TaskInstance:
     """Each `run` is a new try: a retry, unless `clear` came before it."""
 
-    def __init__(self, run_id=None, map_index=-1, dag_id="tests", params=None):
+    def __init__(self, run_id=None, map_index=-1, dag_id="tests", params=None, day=None, peers=()):
+        """`peers` are other instances of its run, whose XComs it can read."""
         self.dag_id = dag_id
         self.run_id = run_id or f"manual__{uuid.uuid4()}"
         self.map_index = map_index
         self.params = params or {}
         self.dag_run = SimpleNamespace(start_date=_now(), run_after=_now(), clear_number=0)
+        self.dag_run.logical_date = day and datetime(2025, 1, day, tzinfo=UTC)
+        self.peers = list(peers)
+        self.state = None
         self.try_number = 0
         self.deferrals = []
         """The serialized trigger of each deferral, as the database would hold it."""
@@ -33,14 +37,25 @@ class TaskInstance:
         self._cleared_at = 0
 
     def clear(self):
-        self._cleared_at = self.try_number
+        self._cleared_at, self.state = self.try_number, None
+
+    def xcom_pull(self, task_ids, key):
+        return [each.xcoms.get(key) for each in self._instances_of(task_ids)]
+
+    def get_task_states(self, dag_id, task_ids, run_ids):
+        found = self._instances_of(task_ids)
+        return {self.run_id: {f"{each.task_id}_{each.map_index}": each.state for each in found}}
+
+    def _instances_of(self, task_ids):
+        return [each for each in (self, *self.peers) if getattr(each, "task_id", None) in task_ids]
 
     def xcom_push(self, key, value):
         self.xcoms[key] = json.loads(json.dumps(value, allow_nan=False))
+        assert self.xcoms[key] == value, "Airflow would store this as encoded objects."
 
     def context(self, operator):
         """Begin a try. `context["task"]` is a rendered copy of the operator."""
-        self.try_number += 1
+        self.try_number, self.state = self.try_number + 1, "running"
         self.max_tries = self._cleared_at + (operator.retries or 0)
         self.task_id, self.start_date, self.xcoms = operator.task_id, _now(), {}
         return self._render(operator)

@@ -103,6 +103,23 @@ def test_a_sweep_shows_its_trials_side_by_side_and_markup_as_text(page, sweep):
     page.wait_for_url(f"**/team/airflow/dags/awkward/runs/{sweep.run_id}/tasks/trial/mapped/1")
 
 
+def test_hyperparameters_tell_trials_apart_and_the_best_goes_by_the_metrics_name(page, sweep):
+    query = {"dag_id": sweep.dag_id, "run_id": sweep.run_id}
+    run = sweep.airflow.api.get("/mltrain/api/run", params=query).json()
+    for job in run["jobs"]:
+        job["state"] = "succeeded"
+        job["hyperparameters"]["RATE"] = f"0.{job['map_index']}"
+    page.route("**/mltrain/api/run?*", lambda route: route.fulfill(json=run))
+
+    tab = open_tab(page, sweep)
+
+    expect(tab.locator(".chip").first).to_have_text("layers=[8, 4]")
+    expect(tab.locator("th.setting")).to_have_text(["RATE", "env RATE", "NOTE"])
+    expect(tab.locator("mark")).to_have_count(1)
+    expect(tab.get_by_role("rowgroup", name="trial 0").locator("mark")).to_have_count(1)
+    expect(tab.locator(".tiles")).to_contain_text(re.compile("Best loss.*trial 0 · RATE=0.0"))
+
+
 def test_a_console_link_opens_beside_airflow_though_the_frame_may_open_no_window(page, sweep):
     elsewhere = f"{sweep.airflow.url}/api/v2/version"
     query = {"dag_id": sweep.dag_id, "run_id": sweep.run_id}

@@ -1,15 +1,15 @@
 """What the page says of a job, from real reports and the states of their tasks."""
 
 import json
-from dataclasses import replace
 
 import pytest
+from msgspec import structs
 
-from airflow_mltrain.lifecycle.handle import JobHandle
+from airflow_mltrain.lifecycle.handle import JobHandle, StoredJob
 from airflow_mltrain.lifecycle.progress import describe
-from airflow_mltrain.money import Price
-from airflow_mltrain.naming import Generation, JobIdentity
-from airflow_mltrain.status import JobRef
+from airflow_mltrain.model.money import Price
+from airflow_mltrain.model.naming import Generation, JobIdentity
+from airflow_mltrain.model.status import JobRef
 from airflow_mltrain.ui.jobs import MOST_POINTS_IN_A_RUN, Task, jobs_of, thin_curves
 
 NOW = 10_000.0
@@ -17,9 +17,11 @@ NOW = 10_000.0
 
 def report(state, sequence=1, key="key", updated=NOW, **latest):
     job = JobRef({}, "id", JobIdentity(key, sequence, Generation(0), "digest"))
-    handle = JobHandle(backend="vertex", conn_id="c", job=job, task_id="train", nodes=2)
-    said = describe(replace(handle, price=Price(3, 3)), state=state, updated=updated, **latest)
-    return json.loads(json.dumps(said))
+    handle = JobHandle(
+        backend="vertex", conn_id="c", stored_job=StoredJob.of(job), task_id="train", nodes=2
+    )
+    said = describe(structs.replace(handle, price=Price(3, 3)), state=state, updated=updated)
+    return json.loads(json.dumps(said | latest))
 
 
 def only_job(*tasks):
@@ -123,3 +125,16 @@ def test_a_large_sweep_is_thinned_and_each_curve_keeps_its_ends():
     thin_curves(jobs)
     assert 500 * 60 < sum(len(job.curves["loss"]) for job in jobs) <= MOST_POINTS_IN_A_RUN
     assert {(job.curves["loss"][0][0], job.curves["loss"][-1][0]) for job in jobs} == {(0, 239)}
+
+
+def test_a_job_shows_its_hyperparameters_and_which_way_each_metric_is_better():
+    said = report(
+        "succeeded",
+        hyperparameters={"lr": 2e-5, "model": "gpt2", "fp16": True, "dims": [1, 2]},
+        metrics={"eval_loss": 1, "f1": 2, "epoch": 3},
+    )
+
+    job = only_job(Task("train", state="success", progress=said))
+
+    assert job.hyperparameters == {"lr": "2e-05", "model": "gpt2", "fp16": "true", "dims": "[1, 2]"}
+    assert job.directions == {"eval_loss": "min", "f1": "max"}

@@ -5,11 +5,12 @@ from types import SimpleNamespace
 import pytest
 
 from airflow_mltrain import SubmitBatchTask, WaitForTask
-from airflow_mltrain.consoles import job_page, output_page
-from airflow_mltrain.lifecycle.handle import JobHandle
-from airflow_mltrain.naming import Generation, JobIdentity
+from airflow_mltrain.backends import job_page
+from airflow_mltrain.lifecycle.handle import JobHandle, StoredJob
+from airflow_mltrain.model.naming import Generation, JobIdentity
+from airflow_mltrain.model.status import JobRef
 from airflow_mltrain.operators.links import LINKS, publish_links
-from airflow_mltrain.status import JobRef
+from airflow_mltrain.storage.consoles import output_page
 from tests.support.tasks import TaskInstance, run
 
 BROWSER = "https://console.cloud.google.com/storage/browser"
@@ -48,7 +49,11 @@ def test_links_to_a_cloud_job_are_stored_before_it_ends():
     identity = JobIdentity("key", 1, Generation(0), "digest")
     job = JobRef({}, "1", identity, url="https://console.cloud.google.com/job/1")
     handle = JobHandle(
-        backend="vertex", conn_id="c", job=job, task_id="t", output_uri="gs://ml/out"
+        backend="vertex",
+        conn_id="c",
+        stored_job=StoredJob.of(job),
+        task_id="t",
+        output_uri="gs://ml/out",
     )
     task = TaskInstance(run_id="manual__2026-01-01T00:00+00:00")
 
@@ -67,7 +72,10 @@ def test_a_link_that_cannot_be_stored_fails_no_training(task_log):
 
     job = JobRef({}, "1", JobIdentity("key", 1, Generation(0), "digest"))
     task = SimpleNamespace(dag_id="d", run_id="r", xcom_push=refuse)
-    publish_links(JobHandle(backend="local", conn_id="local", job=job, task_id="t"), {"ti": task})
+    publish_links(
+        JobHandle(backend="local", conn_id="local", stored_job=StoredJob.of(job), task_id="t"),
+        {"ti": task},
+    )
     assert any("links could not be stored" in line for line in task_log)
 
 
@@ -87,4 +95,4 @@ def test_workers_load_the_plugin_without_its_server():
     )
     output = subprocess.check_output([sys.executable, "-c", program], text=True)
     loaded = {name.removeprefix("airflow_mltrain.") for name in output.splitlines()[-1].split()}
-    assert loaded - {"provider", "settings"} == {"ui", "ui.plugin"}
+    assert loaded - {"provider", "config", "config.settings"} == {"ui", "ui.plugin"}

@@ -1,6 +1,7 @@
 import pytest
 
-from airflow_mltrain import backends, clock
+from airflow_mltrain import backends
+from airflow_mltrain.model import clock
 
 pytest.importorskip("airflow.providers.google", reason="needs the `google` extra")
 

@@ -8,7 +8,7 @@ import pytest
 from airflow_mltrain import VertexTrainingJob
 from airflow_mltrain.backends.vertex import bucket
 from airflow_mltrain.backends.vertex.session import Session
-from airflow_mltrain.urls import parse_url
+from airflow_mltrain.model.urls import parse_url
 
 
 class _Harness:
@@ -23,11 +23,11 @@ class _Harness:
     def put(self, files):
         folder = parse_url("storage", self.storage) / f"input-{uuid.uuid4()}"
         for name, content in files.items():
-            bucket.write_once(self.session, folder / name, content)
+            bucket.Folder(self.session, folder).create(name, content)
         return str(folder)
 
     def read(self, uri, name):
-        return bucket.read(self.session, parse_url("uri", uri) / name)
+        return bucket.Folder(self.session, parse_url("uri", uri)).read(name)
 
 
 class StandInHarness(_Harness):

@@ -1,12 +1,12 @@
 """Builds what the lifecycle hands to the backend."""
 
-from airflow_mltrain.backends.vertex.cluster import Wishes, arrange
+from airflow_mltrain.backends.vertex.cluster import MachineArguments, arrange
 from airflow_mltrain.backends.vertex.machines import Needs
 from airflow_mltrain.backends.vertex.placement import Placement
-from airflow_mltrain.launch import Launch
-from airflow_mltrain.naming import Generation, JobIdentity, TaskRef
-from airflow_mltrain.spec import JobSpec
-from airflow_mltrain.urls import parse_url
+from airflow_mltrain.model.launch import Launch
+from airflow_mltrain.model.naming import Generation, JobIdentity, TaskRef
+from airflow_mltrain.model.spec import JobSpec
+from airflow_mltrain.model.urls import parse_url
 
 IMAGE = "us-docker.pkg.dev/vertex-ai/training/sklearn-cpu.1-6:latest"
 STORAGE = "gs://example-bucket/runs"
@@ -14,7 +14,7 @@ STORAGE = "gs://example-bucket/runs"
 
 def launch(task_id="train", needs=None, placement=None, **fields):
     task, generation = TaskRef("tests", "dag", "run", task_id), Generation(1_700_000_000_000_000)
-    cluster = arrange(Wishes(needs=needs or Needs(), nodes=fields.get("nodes", 1)))
+    cluster = arrange(MachineArguments(needs=needs or Needs(), nodes=fields.get("nodes", 1)))
     spec = JobSpec(
         task=task,
         generation=generation,

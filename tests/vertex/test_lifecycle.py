@@ -5,10 +5,11 @@ import json
 import pytest
 
 from airflow_mltrain import TrainingFailed, VertexTrainingJob, WaitForTask
-from airflow_mltrain.errors import Refused
 from airflow_mltrain.lifecycle.handle import JobHandle
-from airflow_mltrain.lifecycle.waiting import Done, Poller
+from airflow_mltrain.lifecycle.waiting import Poller
 from airflow_mltrain.lifecycle.watch import JobWatch
+from airflow_mltrain.model.errors import Refused
+from airflow_mltrain.model.waits import Done
 from tests.standins.vertex.identity import NODE_ACCOUNT
 from tests.support.servers import eventually
 from tests.support.tasks import TaskInstance, is_final, run

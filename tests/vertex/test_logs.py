@@ -5,8 +5,8 @@ import pytest
 
 from airflow_mltrain.backends.vertex import stored_log
 from airflow_mltrain.backends.vertex.backend import VertexBackend
-from airflow_mltrain.errors import Unavailable
-from airflow_mltrain.launcher.report import log_folder
+from airflow_mltrain.launcher.protocol import paths
+from airflow_mltrain.model.errors import Unavailable
 from tests.vertex.launches import submit
 
 
@@ -158,7 +158,7 @@ def test_a_job_that_ends_while_reads_are_throttled_is_read_from_storage(
     cloud, reader, job, monkeypatch
 ):
     monkeypatch.setattr(stored_log, "_MOST_BYTES", 7)
-    folder = cloud.storage.path(reader.job.notes["records"]) / log_folder(reader.job.identity.name)
+    folder = cloud.storage.path(reader.job.notes["records"]) / paths.logs(reader.job.identity.name)
     folder.mkdir(parents=True)
     (folder / "7-0001-0000-00000000.log").write_text("a twin's\n")
     (folder / f"{job.id}-0001-0001-00000000.log").write_text("a worker's\n")

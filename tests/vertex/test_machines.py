@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from airflow_mltrain.backends.vertex import machines, ml_engine
-from airflow_mltrain.backends.vertex.cluster import Wishes, arrange
+from airflow_mltrain.backends.vertex.cluster import MachineArguments, arrange
 from airflow_mltrain.backends.vertex.machines import P100, T4, V100, Machine, Needs, parse_gpu_type
 from airflow_mltrain.backends.vertex.placement import parse_disk
-from airflow_mltrain.errors import BadArgument
+from airflow_mltrain.model.errors import BadArgument
 from tests.standins.vertex import admission
 
 GIB = 2**30
@@ -16,7 +16,7 @@ GPU_TYPES = [each.name for each in AcceleratorType if "NVIDIA" in each.name and 
 
 
 def cluster(needs=None, **wishes):
-    return arrange(Wishes(needs=needs or Needs(), **wishes))
+    return arrange(MachineArguments(needs=needs or Needs(), **wishes))
 
 
 def admit(machine):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from airflow_mltrain import VertexTrainingJob
-from airflow_mltrain.errors import BadArgument
+from airflow_mltrain.model.errors import BadArgument
 from tests.support.tasks import TaskInstance, run
 from tests.vertex.launches import IMAGE
 

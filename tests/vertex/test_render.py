@@ -6,8 +6,8 @@ import pytest
 
 from airflow_mltrain import VertexTrainingJob
 from airflow_mltrain.backends.vertex.overrides import as_message
-from airflow_mltrain.errors import BadArgument
-from airflow_mltrain.launcher.plan import Plan
+from airflow_mltrain.launcher.protocol.plan import Plan
+from airflow_mltrain.model.errors import BadArgument
 from tests.standins.vertex import admission
 from tests.support.tasks import TaskInstance, run
 from tests.vertex.launches import IMAGE, STORAGE
@@ -89,7 +89,8 @@ def test_a_command_with_an_apostrophe_is_admitted_and_arrives_whole(cloud):
     run(training(**arguments, **FLEX_START, wait=False))
     [pool] = cloud.jobs.all[0].message.job_spec.worker_pool_specs
     plan = Plan.from_json(pool.container_spec.env[-1].value)
-    assert (plan.command[-1], plan.env) == (arguments["command"], arguments["env"])
+    env = {name: text for name, text in plan.env.items() if not name.startswith("MLTRAIN_")}
+    assert (plan.command[-1], env) == (arguments["command"], arguments["env"])
 
 
 def test_a_budget_counts_parameter_servers_too():
@@ -194,7 +195,7 @@ def test_a_bad_literal_is_refused_when_the_dag_is_parsed(arguments, words):
         ({"secrets": {"A": "gsm:token"}, **BARE}, "needs the launcher"),
         ({"secrets": {"A": "gsm:a/b/c/d"}}, "names no secret"),
         ({"env": {"A": ""}, **BARE}, "is empty"),
-        ({"env": {"A": "x" * 100_000}}, "Move long text"),
+        ({"env": {"A": "x" * 131_000}}, "Move long text"),
         ({"labels": {"team": "Vision"}}, "lower-case"),
         ({"labels": {f"l{n}": "" for n in range(60)}}, "at most 58"),
         ({"spot": True, "flex_start": True}, "Choose one"),

@@ -6,9 +6,9 @@ import pytest
 
 from airflow_mltrain import backends
 from airflow_mltrain.backends.vertex import jobs, session
-from airflow_mltrain.errors import BadArgument, Refused, Unavailable
-from airflow_mltrain.status import State
-from airflow_mltrain.urls import parse_url
+from airflow_mltrain.model.errors import BadArgument, Refused, Unavailable
+from airflow_mltrain.model.status import State
+from airflow_mltrain.model.urls import parse_url
 from tests.vertex.launches import STORAGE, submit
 
 
@@ -33,6 +33,7 @@ def test_lists_are_read_to_their_last_page_and_hold_only_our_jobs(cloud, backend
     cloud.jobs.all[0].message.ClearField("labels")
     del cloud.jobs.all[1].message.labels["mltrain-sequence"]
     cloud.jobs.all[2].exit(0)
+    cloud.jobs.all[1].message.display_name = "a copy that someone made"
     assert len(backend.statuses(submitted[0].scope)) == 4
     assert [each.job.id for each in backend.jobs({})] == [job.id for job in submitted[2:]]
 

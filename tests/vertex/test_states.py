@@ -1,9 +1,9 @@
 import pytest
 from google.cloud.aiplatform_v1.types import JobState
 
-from airflow_mltrain.errors import Reason, TrainingFailed
-from airflow_mltrain.money import Price
-from airflow_mltrain.status import State
+from airflow_mltrain.model.errors import Reason, TrainingFailed
+from airflow_mltrain.model.money import Price
+from airflow_mltrain.model.status import State
 from tests.vertex.launches import IMAGE, submit
 
 EXPECTED = {

@@ -1,1 +1,14 @@
 """Trains as a `batch/v1` Job."""
+
+from airflow_mltrain.backends.description import Description
+
+DESCRIPTION = Description(
+    title="Kubernetes",
+    backend=f"{__name__}.backend:KubernetesBackend",
+    requirement="airflow-mltrain[kubernetes]",
+    connection_types=("kubernetes",),
+    operators=("K8sTrainingJob",),
+    options={"namespace": "default: the connection's"},
+    nodes_use_connections=True,
+    storage_scheme="s3://",
+)

@@ -14,8 +14,14 @@ import urllib3
 from kubernetes.client import Configuration
 from kubernetes.client.rest import RESTClientObject
 
-from airflow_mltrain.errors import AlreadyExists, Refused, SignInExpired, Unavailable, retry_after
-from airflow_mltrain.handles import Json
+from airflow_mltrain.model.errors import (
+    AlreadyExists,
+    Refused,
+    SignInExpired,
+    Unavailable,
+    retry_after,
+)
+from airflow_mltrain.model.formats import Json
 
 TIMEOUT = urllib3.Timeout(connect=10, read=30)
 # A followed log may be silent for good reason, or stalled. Either way it is then opened again.
@@ -74,6 +80,15 @@ class Api:
         path = self._path(plural, fieldValidation="Strict")
         return self._call("POST", path, f"create {plural}", manifest)
 
+    def is_taken(self, manifest: Json) -> bool:
+        """Whether this name exists. A dry run needs no right but to create."""
+        plural = f"{manifest['kind'].lower()}s"
+        try:
+            self._call("POST", self._path(plural, dryRun="All"), f"create {plural}", manifest)
+        except AlreadyExists:
+            return True
+        return False
+
     def patch(self, plural: str, target: Json, change: Json) -> None:
         """Change this very object, and not a later one of its name. If it is gone, do nothing."""
         name, uid = target["metadata"]["name"], target["metadata"]["uid"]
@@ -98,8 +113,8 @@ class Api:
                 response.release_conn()
 
     def _path(self, plural: str, *names: str, **query: str) -> str:
-        place = [] if plural in _CLUSTER_WIDE else ["namespaces", self.namespace]
-        parts = [quote(part, safe="") for part in (*place, plural, *names)]
+        scope = [] if plural in _CLUSTER_WIDE else ["namespaces", self.namespace]
+        parts = [quote(part, safe="") for part in (*scope, plural, *names)]
         given = urlencode({name: value for name, value in query.items() if value})
         return "/".join([_GROUPS.get(plural, "api/v1"), *parts]) + (f"?{given}" if given else "")
 
@@ -155,7 +170,7 @@ class Api:
         if "exceeded quota" in words:
             return OverQuota(message)
         if code == 403 and " cannot " in words:
-            return Refused(f"{message} The manifests in deploy/kubernetes grant that.")
+            return Refused(message, "The manifests in deploy/kubernetes grant that.")
         return Refused(message)
 
 
@@ -175,7 +190,6 @@ def _reaching(action: str) -> Iterator[None]:
         yield
     except (urllib3.exceptions.HTTPError, OSError) as error:
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
-            raise Refused(
-                f"Could not {action}: {error}. Put the cluster's authority in the kubeconfig."
-            ) from None
+            fix = "Put the cluster's authority in the kubeconfig."
+            raise Refused(f"Could not {action}: {error}.", fix) from None
         raise Unavailable(f"Could not {action}: {error}") from None

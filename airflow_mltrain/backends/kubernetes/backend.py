@@ -6,31 +6,41 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from airflow_mltrain.backends.base import Check
-from airflow_mltrain.backends.kubernetes import manifests, names, rclone
-from airflow_mltrain.backends.kubernetes.api import Api, OverQuota
-from airflow_mltrain.backends.kubernetes.doctor import run_checks
-from airflow_mltrain.backends.kubernetes.logs import Logs
-from airflow_mltrain.backends.kubernetes.objects import (
-    Job,
+from airflow_mltrain.launcher.protocol.report import Report
+from airflow_mltrain.model.bundle import Bundle
+from airflow_mltrain.model.errors import (
+    AlreadyExists,
+    Reason,
+    Refused,
+    TrainingFailed,
+    Unavailable,
+    UnreadableJob,
 )
-from airflow_mltrain.backends.kubernetes.signin import sign_in
-from airflow_mltrain.backends.kubernetes.snapshot import OURS, Events, Snapshot, list_pods
-from airflow_mltrain.backends.kubernetes.states import is_over, status_of, status_of_orphan
-from airflow_mltrain.backends.kubernetes.stopping import cancel_job, stop_pod, stop_sidecars
-from airflow_mltrain.bundle import Bundle
-from airflow_mltrain.errors import AlreadyExists, Reason, Refused, TrainingFailed
-from airflow_mltrain.handles import Json
-from airflow_mltrain.launch import Launch
-from airflow_mltrain.launcher.report import Report, result_path
-from airflow_mltrain.naming import KEY_LABEL
-from airflow_mltrain.spec import JobSpec
-from airflow_mltrain.staging.credentials import choose_connection, storage_credentials
-from airflow_mltrain.staging.store import Store
-from airflow_mltrain.status import JobRef, JobStatus, LogChunk, Scope
-from airflow_mltrain.urls import Url, parse_url
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.launch import Launch
+from airflow_mltrain.model.naming import KEY_LABEL, LABELS_VERSION, VERSION_LABEL
+from airflow_mltrain.model.spec import JobSpec
+from airflow_mltrain.model.status import JobRef, JobStatus, LogChunk, Scope
+from airflow_mltrain.model.urls import Url, parse_url
+from airflow_mltrain.storage import rclone
+from airflow_mltrain.storage.credentials import choose_connection, storage_credentials
+from airflow_mltrain.storage.record import read_report
+from airflow_mltrain.storage.store import Store
+
+from . import delivery, manifests, names
+from .api import Api, OverQuota
+from .doctor import run_checks
+from .logs import Logs
+from .objects import JOB_NAME_LABEL, K8sJob
+from .placement import Placement
+from .signin import sign_in
+from .states import is_over, status_of, status_of_orphan
+from .stopping import cancel_job, stop_pod, stop_sidecars
+from .view import ClusterView, Events, job_named, list_pods
 
 log = logging.getLogger(__name__)
 
+_THIS_VERSION = f"{VERSION_LABEL}={LABELS_VERSION}"
 _PLACEHOLDER_REMOTE = rclone.Remote({"type": "<from the connection>"}, {"key": "<secret>"})
 
 
@@ -38,22 +48,21 @@ class KubernetesBackend:
     log_reads_per_minute = 120.0
 
     def __init__(self, conn_id: str) -> None:
-        signed_in = sign_in(conn_id)
-        self._default = Api(signed_in.configuration, signed_in.namespace)
+        self._default = sign_in(conn_id)
         self._logs = Logs()
 
     @staticmethod
-    def render(launch: Launch) -> Json:
+    def render(launch: Launch[Placement]) -> Json:
         namespace = launch.spec.placement.namespace or "<the connection's namespace>"
         built = manifests.build(launch, namespace, lambda *_: _PLACEHOLDER_REMOTE)
         shared = [each for pair in built.filesystems for each in pair]
         items = [*shared, built.job, *map(_without_content, built.owned)]
         return {"apiVersion": "v1", "kind": "List", "items": items}
 
-    def scope(self, spec: JobSpec) -> Scope:
+    def scope(self, spec: JobSpec[Placement]) -> Scope:
         return {"namespace": spec.placement.namespace or self._default.namespace}
 
-    def submit(self, scope: Scope, launch: Launch) -> JobStatus:
+    def submit(self, scope: Scope, launch: Launch[Placement]) -> JobStatus:
         api, spec = self._api(scope), launch.spec
         built = _build(api, launch)
         if built.upload and isinstance(spec.code, Bundle):
@@ -63,22 +72,22 @@ class KubernetesBackend:
                 if not api.get("persistentvolumeclaims", claim["metadata"]["name"]):
                     _ensure(api, volume)
                     _ensure(api, claim)
-            job = Job(api.create(built.job))
+            job = _create(api, built.job)
             _complete(api, job, built.owned)
         return status_of(job, Events(api))
 
-    def repair(self, job: JobRef, launch: Launch) -> None:
+    def repair(self, job: JobRef, launch: Launch[Placement]) -> None:
         api = self._api(job.scope)
         for found in _look_at(api, job).jobs:
             # One pod that has started had all it needs, and its Service was made before that.
             if launch.spec.launcher and any(pod.has_started for pod in found.pods):
                 continue
             with _quota_as_failure():
-                _complete(api, found, _build(api, launch).owned)
+                _complete(api, found, _as_mounted(api, found, _build(api, launch).owned))
 
     def find(self, scope: Scope, key: str) -> list[JobStatus]:
         api = self._api(scope)
-        return _statuses(api, Snapshot(api, f"{OURS},{KEY_LABEL}={key}"))
+        return _statuses(api, ClusterView.complete(api, f"{KEY_LABEL}={key}"))
 
     def status(self, job: JobRef) -> JobStatus | None:
         api = self._api(job.scope)
@@ -87,11 +96,13 @@ class KubernetesBackend:
     def statuses(self, scope: Scope) -> list[JobStatus]:
         # A week of successes would make this list long. Leaving out a job of which any rank has
         # ended makes its waiter take a look of its own, and that is also what stops its sidecars.
-        snapshot = Snapshot(
-            self._api(scope), OURS, "status.successful=0", "status.phase!=Succeeded"
+        # Nobody here waits for a later release's job.
+        view = ClusterView(
+            self._api(scope), _THIS_VERSION, "status.successful=0", "status.phase!=Succeeded"
         )
-        live = [job for job in snapshot.jobs if not is_over(job) and not job.outcome]
-        return [status_of(job, snapshot.events) for job in live if _shows_its_pods(job)]
+        ours = [job for job in view.jobs if job.has_our_format]
+        live = [job for job in ours if not is_over(job) and not job.outcome]
+        return [status_of(job, view.events) for job in live if _shows_its_pods(job)]
 
     def read_log(self, job: JobRef, cursor: Json, ended: bool) -> LogChunk:
         api = self._api(job.scope)
@@ -100,10 +111,12 @@ class KubernetesBackend:
     def report(self, job: JobRef) -> Report | None:
         """The termination message holds 4 KiB and goes with its pod. A bucket has it all."""
         found = next(iter(_look_at(self._api(job.scope), job).jobs), None)
+        if found and not found.has_our_format:
+            return None
         short = found.report if found else None
         if short and not short.metrics_are_cut:
             return short
-        stored = _stored_report(job, found.notes if found else job.notes)
+        stored = _stored_report(job, found.notes.to_json() if found else job.notes)
         if short and short.succeeded and stored and stored.succeeded:
             return replace(short, metrics=stored.metrics, metrics_are_cut=False)
         if short and short.succeeded:
@@ -112,18 +125,18 @@ class KubernetesBackend:
 
     def cancel(self, job: JobRef) -> None:
         api = self._api(job.scope)
-        snapshot = _look_at(api, job)
-        for found in snapshot.jobs:
-            if found.outcome:
+        view = _look_at(api, job)
+        for found in view.jobs:
+            if found.has_our_format and found.outcome:
                 stop_sidecars(api, found)
             elif not (found.has_ended or found.failing or found.is_cancelled):
                 cancel_job(api, found)
-        for pod in snapshot.orphans():
+        for pod in view.orphans():
             stop_pod(api, pod)
 
     def jobs(self, where: Mapping[str, str]) -> list[JobStatus]:
-        snapshot = Snapshot(self._api_for(where))
-        return [status_of(job, snapshot.events) for job in snapshot.jobs]
+        view = ClusterView.complete(self._api_for(where), KEY_LABEL)
+        return [status_of(job, view.events) for job in view.jobs]
 
     def checks(self, where: Mapping[str, str]) -> Iterator[Check]:
         return run_checks(self._api_for(where), where)
@@ -136,33 +149,41 @@ class KubernetesBackend:
         return self._default.within(names.short_name("namespace", namespace))
 
 
-def _shows_its_pods(job: Job) -> bool:
+def _shows_its_pods(job: K8sJob) -> bool:
     """False in the second after a pod has succeeded, and so has left the shared list."""
     return len(job.pods) >= int(job.status.get("active", 0))
 
 
 def _selector(job: JobRef) -> str:
     """By every label, since a later generation may have taken the name of a Job that is gone."""
+    if job.identity.unreadable:
+        return f"{JOB_NAME_LABEL}={job.id}"
     return ",".join(f"{name}={value}" for name, value in job.identity.to_labels().items())
 
 
-def _look_at(api: Api, job: JobRef) -> Snapshot:
-    return Snapshot(api, _selector(job))
+def _look_at(api: Api, job: JobRef) -> ClusterView:
+    view = ClusterView.complete(api, _selector(job))
+    # One that has lost a label, and has no pod yet, can be found only by its name.
+    found = None if view.jobs else job_named(api, job.id)
+    if found and job.identity in (found.submitted_as, found.identity):
+        view.jobs.append(found)
+    return view
 
 
-def _statuses(api: Api, snapshot: Snapshot) -> list[JobStatus]:
-    for job in snapshot.jobs:
+def _statuses(api: Api, view: ClusterView) -> list[JobStatus]:
+    for job in view.jobs:
         stop_sidecars(api, job)
-    orphans = {pod.identity: status_of_orphan(pod) for pod in snapshot.orphans()}
-    return [*orphans.values(), *(status_of(job, snapshot.events) for job in snapshot.jobs)]
+    orphans = {pod.identity: status_of_orphan(pod) for pod in view.orphans()}
+    return [*orphans.values(), *(status_of(job, view.events) for job in view.jobs)]
 
 
-def _build(api: Api, launch: Launch) -> manifests.Manifests:
+def _build(api: Api, launch: Launch[Placement]) -> manifests.Manifests:
     given = launch.spec.storage_conn_id
 
     def open_remote(argument: str, url: Url) -> rclone.Remote:
         # An input may be in another cloud than the one that `storage_conn_id` opens.
-        conn_id = given if argument == "storage" else choose_connection(url, None, given)
+        own = launch.spec.own_conn_id(argument)
+        conn_id = given if argument == "storage" else choose_connection(url, own, given)
         return rclone.remote_for(storage_credentials(url, conn_id), url.bucket)
 
     return manifests.build(launch, api.namespace, open_remote)
@@ -182,7 +203,37 @@ def _quota_as_failure() -> Iterator[None]:
         yield
     except OverQuota as error:
         advice = "Jobs that have ended count for a week: delete some, or have the quota raised."
-        raise TrainingFailed(Reason.QUOTA, f"{error} {advice}") from None
+        raise TrainingFailed(Reason.QUOTA, str(error), fix=advice) from None
+
+
+def _create(api: Api, manifest: Json) -> K8sJob:
+    try:
+        return K8sJob(api.create(manifest))
+    except AlreadyExists:
+        # Without its key's label and with no pod, it is in no list that we would wait on.
+        holder = job_named(api, manifest["metadata"]["name"])
+        if holder and (problem := holder.identity.unreadable):
+            state = status_of(holder, Events(api)).state
+            raise UnreadableJob(holder.name, state.value, problem) from None
+        raise
+
+
+def _as_mounted(api: Api, job: K8sJob, owned: list[Json]) -> list[Json]:
+    """A Job of the first release mounts one ConfigMap, and looks for the launcher in that too."""
+    others = [each for each in owned if each["kind"] != "ConfigMap"]
+    config_maps = [each for each in owned if each["kind"] == "ConfigMap"]
+    if not config_maps or config_maps[-1]["metadata"]["name"] not in job.config_maps:
+        return owned
+    if together := delivery.in_one(*config_maps):
+        return [*others, together]
+    if api.is_taken({key: config_maps[-1][key] for key in ("apiVersion", "kind", "metadata")}):
+        return others
+    cancel_job(api, job)
+    raise Unavailable(
+        f"The Job {job.name} never got its files, and they no longer fit in its one ConfigMap. "
+        "It has not started, so the next takes its place.",
+        retry_after=1,
+    )
 
 
 def _ensure(api: Api, manifest: Json) -> None:
@@ -190,7 +241,7 @@ def _ensure(api: Api, manifest: Json) -> None:
         api.create(manifest)
 
 
-def _complete(api: Api, job: Job, owned: list[Json]) -> None:
+def _complete(api: Api, job: K8sJob, owned: list[Json]) -> None:
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": job.name, "uid": job.uid}
     try:
         for each in owned:
@@ -207,9 +258,8 @@ def _stored_report(job: JobRef, notes: Json) -> Report | None:
         return None
     try:
         store = Store(parse_url("storage", notes["records"]), notes["storage_conn_id"])
-        content = store.read(result_path(job.identity.generation.token))
-        return Report.from_json(content) if content else None
-    except (Refused, ValueError) as error:
+        return read_report(store.read, job.identity)
+    except Refused as error:
         # The bucket may be open to the pod's service account alone.
         log.warning("Could not read the stored result of %s: %s", job.id, error)
         return None

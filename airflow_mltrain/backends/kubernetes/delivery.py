@@ -3,94 +3,114 @@
 import base64
 from dataclasses import dataclass, replace
 
-from airflow_mltrain import settings
-from airflow_mltrain.backends.kubernetes.mounts import Mounts
-from airflow_mltrain.backends.kubernetes.placement import OUR_FOLDER
-from airflow_mltrain.backends.kubernetes.places import Places
-from airflow_mltrain.backends.kubernetes.pod import UNPRIVILEGED
-from airflow_mltrain.bundle import Bundle
-from airflow_mltrain.errors import BadArgument
-from airflow_mltrain.handles import Json
-from airflow_mltrain.launch import Launch
-from airflow_mltrain.launcher.plan import Location
-from airflow_mltrain.units import show_size
-from airflow_mltrain.urls import Url
-from airflow_mltrain.zipapp import launcher_zipapp
+from airflow_mltrain.backends.zipapp import launcher_zipapp
+from airflow_mltrain.config import settings
+from airflow_mltrain.launcher.protocol import paths
+from airflow_mltrain.launcher.protocol.plan import Location, Plan
+from airflow_mltrain.model.bundle import Bundle
+from airflow_mltrain.model.errors import BadArgument
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.launch import Launch
+from airflow_mltrain.model.units import show_size
+from airflow_mltrain.model.urls import Url
+from airflow_mltrain.storage.access import NodeAccess
+
+from .mounts import Mounts
+from .placement import OUR_FOLDER, Placement
+from .pod import UNPRIVILEGED
 
 _FILES = f"{OUR_FOLDER}/files"
 _WORK = f"{OUR_FOLDER}/work"
 _TOOLS = f"{OUR_FOLDER}/tools"
-_CONFIG_MAP_LIMIT = 2**20
 _ROOM_FOR_PLAN = 64 * 2**10
 _NOBODY = 65534
 
+CONFIG_MAP_LIMIT = 2**20
 COMMAND = ["python3", f"{_FILES}/launcher.pyz", f"{_FILES}/plan.json"]
 
 
 @dataclass(frozen=True)
 class Delivery:
-    files: Json
-    """The content of the ConfigMap."""
+    config_maps: dict[str, Json]
+    """The content of each by its name: the launcher's, and then that of the plan and the code."""
     upload: Url | None
     """Where the worker must put the code, if it is too large for the ConfigMap."""
     init_containers: list[Json]
 
 
-def deliver(launch: Launch, config_map: str, mounts: Mounts, places: Places) -> Delivery:
-    """Plan the launcher's work, and add to `mounts` and `places` what that needs."""
+def deliver(
+    launch: Launch[Placement], config_map: str, mounts: Mounts, access: NodeAccess
+) -> Delivery:
+    """Plan the launcher's work, and add to `mounts` and `access` what that needs."""
     spec = launch.spec
-    binary = {"launcher.pyz": launcher_zipapp()}
-    room = _CONFIG_MAP_LIMIT - len(binary["launcher.pyz"])
-    upload = bundle = None
-    if isinstance(spec.code, Bundle) and len(spec.code.content) <= room - _ROOM_FOR_PLAN:
-        binary["code.zip"] = spec.code.content
-        room -= len(spec.code.content)
-        bundle = Location("path", f"{_FILES}/code.zip", "code")
-    elif isinstance(spec.code, Bundle):
-        upload = _upload_place(spec.code, spec.records)
-        bundle = places.locate("storage", upload)
-
-    plan = launch.plan(places.locate, bundle)
-    text = replace(
-        plan,
-        private_env=[*places.variables, *places.secrets],
-        meeting_timeout=spec.max_queue_time,
-        work_dir=_WORK,
-        report_file="/dev/termination-log",
-        rclone=f"{_TOOLS}/rclone",
-    ).to_json()
-    if len(text) > room:
+    code = spec.code.content if isinstance(spec.code, Bundle) else b""
+    plan = launch.plan(
+        access.locate, Location("path", f"{_FILES}/code.zip", "code") if code else None
+    )
+    text, upload = _plan_text(launch, plan, access), None
+    has_bucket = bool(spec.records and spec.records.is_bucket)
+    # With no bucket to take the code, it is the plan that is refused for being long.
+    beside_code = max(_ROOM_FOR_PLAN, len(text)) if has_bucket else _ROOM_FOR_PLAN
+    if isinstance(spec.code, Bundle) and len(code) + beside_code > CONFIG_MAP_LIMIT:
+        upload, code = _upload_url(spec.code, spec.records), b""
+        text = _plan_text(launch, replace(plan, code=access.locate("storage", upload)), access)
+    if len(text) > (room := CONFIG_MAP_LIMIT - len(code)):
         raise BadArgument(
             "env",
             sorted(spec.env),
             f"and the command take {show_size(len(text))}, and the ConfigMap has room for "
-            f"{show_size(room)}. Pass large values as files, in inputs=.",
+            f"{show_size(room)}.",
+            "Pass large values as files, in inputs=.",
         )
 
-    mounts.add("mltrain-files", {"configMap": {"name": config_map}}, mountPath=_FILES)
+    config_maps = {
+        f"{config_map}-launcher": _binary("launcher.pyz", launcher_zipapp()),
+        config_map: {"data": {"plan.json": text}, **(_binary("code.zip", code) if code else {})},
+    }
+    # In one folder, since an override that wraps the launcher spells out both paths.
+    sources = [{"configMap": {"name": name}} for name in config_maps]
+    mounts.add("mltrain-files", {"projected": {"sources": sources}}, mountPath=_FILES)
     mounts.add("mltrain-work", {"emptyDir": {}}, mountPath=_WORK)
-    if places.remotes:
+    if access.remotes:
         mounts.add("mltrain-tools", {"emptyDir": {}}, mountPath=_TOOLS)
-    encoded = {name: base64.b64encode(content).decode() for name, content in binary.items()}
-    return Delivery(
-        files={"data": {"plan.json": text}, "binaryData": encoded},
-        upload=upload,
-        init_containers=[_rclone_container(launch)] if places.remotes else [],
-    )
+    return Delivery(config_maps, upload, [_rclone_container(launch)] if access.remotes else [])
 
 
-def _upload_place(code: Bundle, records: Url | None) -> Url:
+def in_one(launcher: Json, files: Json) -> Json | None:
+    """Add the launcher to the ConfigMap of the other files, or give None if it has no room."""
+    binary = {**launcher["binaryData"], **files.get("binaryData", {})}
+    size = sum(map(len, [*map(base64.b64decode, binary.values()), *files["data"].values()]))
+    return {**files, "binaryData": binary} if size <= CONFIG_MAP_LIMIT else None
+
+
+def _binary(name: str, content: bytes) -> Json:
+    return {"binaryData": {name: base64.b64encode(content).decode()}}
+
+
+def _plan_text(launch: Launch[Placement], plan: Plan, access: NodeAccess) -> str:
+    return replace(
+        plan,
+        private_env=[*access.variables, *access.secrets],
+        meeting_timeout=launch.spec.max_queue_time,
+        work_dir=_WORK,
+        report_file="/dev/termination-log",
+        rclone=f"{_TOOLS}/rclone",
+    ).to_json()
+
+
+def _upload_url(code: Bundle, records: Url | None) -> Url:
     if not records or not records.is_bucket:
         raise BadArgument(
             "code",
             f"{show_size(len(code.content))} when packed",
-            "is too large for a ConfigMap. Give storage= a bucket, such as 's3://bucket/runs', "
-            "or put the code on a claim and pass code='pvc://claim/path'.",
+            "is too large for a ConfigMap.",
+            "Give storage= a bucket, such as 's3://bucket/runs', or put the code on a claim and "
+            "pass code='pvc://claim/path'.",
         )
-    return records / f"code/{code.digest}.zip"
+    return records / paths.code(code.digest)
 
 
-def _rclone_container(launch: Launch) -> Json:
+def _rclone_container(launch: Launch[Placement]) -> Json:
     """It copies one static program, and passes any quota and the `restricted` level by itself."""
     amounts = {"cpu": "100m", "memory": "128Mi"}
     return {

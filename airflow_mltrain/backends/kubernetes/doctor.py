@@ -1,17 +1,17 @@
 """The checks of `mltrain doctor`. They create nothing in the cluster."""
 
 import re
-import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from kubernetes.utils.quantity import parse_quantity
 
-from airflow_mltrain import settings
 from airflow_mltrain.backends.base import Check
-from airflow_mltrain.backends.kubernetes.api import Api
-from airflow_mltrain.errors import Refused, Unavailable
-from airflow_mltrain.staging.store import Store
-from airflow_mltrain.urls import Url, parse_url
+from airflow_mltrain.config import settings
+from airflow_mltrain.model.errors import Refused
+from airflow_mltrain.model.urls import Url, parse_url
+from airflow_mltrain.storage.store import Store, probe
+
+from .api import Api
 
 _OLDEST_VERSION = (1, 31)
 _APPLY_ROLE = "Apply deploy/kubernetes/rbac.yaml in the namespace, and bind it to this account."
@@ -27,38 +27,28 @@ _OPTIONAL = {
 
 
 def run_checks(api: Api, where: Mapping[str, str]) -> Iterator[Check]:
-    yield (first := _guarded("credentials", lambda: _credentials(api)))
+    yield (first := Check.of("credentials", lambda: _credentials(api)))
     if not first.passed:
         return
-    yield _guarded("version", lambda: _version(api))
-    yield _guarded("permissions", lambda: _permissions(api))
-    yield _guarded("quota", lambda: _quota(api))
+    yield Check.of("version", lambda: _version(api))
+    yield Check.of("permissions", lambda: _permissions(api))
+    yield Check.of("quota", lambda: _quota(api))
     if storage := where.get("storage") or settings.get("storage"):
         conn_id = where.get("storage_conn_id")
-        yield _guarded("storage", lambda: _storage(api, parse_url("storage", storage), conn_id))
+        yield Check.of("storage", lambda: _storage(api, parse_url("storage", storage), conn_id))
 
 
-def _guarded(subject: str, check: Callable[[], tuple[str, str | None]]) -> Check:
-    """A check gives what it found, and a fix if that is bad."""
-    try:
-        detail, fix = check()
-    except Refused as error:
-        detail, fix = str(error), "Change what the message names, and check again."
-    except Unavailable as error:
-        detail, fix = str(error), "Check the connection's address, and renew its credentials."
-    return Check(subject, fix is None, detail, fix)
-
-
-def _credentials(api: Api) -> tuple[str, str | None]:
+def _credentials(api: Api) -> str:
     # Unlike the version, this is not open to strangers.
     _may(api, "list pods")
-    return f"The cluster accepts them. Jobs go to the namespace {api.namespace!r}.", None
+    return f"The cluster accepts them. Jobs go to the namespace {api.namespace!r}."
 
 
-def _version(api: Api) -> tuple[str, str | None]:
+def _version(api: Api) -> str:
     version = api.version()["gitVersion"]
-    is_old = tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_VERSION
-    return f"Kubernetes {version}.", "Upgrade to 1.31 or later." if is_old else None
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_VERSION:
+        raise Refused(f"Kubernetes {version}.", "Upgrade to 1.31 or later.")
+    return f"Kubernetes {version}."
 
 
 def _may(api: Api, right: str) -> bool:
@@ -74,30 +64,34 @@ def _may(api: Api, right: str) -> bool:
     return bool(api.create(review)["status"]["allowed"])
 
 
-def _permissions(api: Api) -> tuple[str, str | None]:
+def _permissions(api: Api) -> str:
     if missing := [right for right in _NEEDED if not _may(api, right)]:
-        return f"This account may not {', '.join(missing)}.", _APPLY_ROLE
+        raise Refused(f"This account may not {', '.join(missing)}.", _APPLY_ROLE)
     notes = [
         f"It may not {right}, which is needed for {use}."
         for right, use in _OPTIONAL.items()
         if not _may(api, right)
     ]
-    return " ".join(["This account can run jobs.", *notes]), None
+    return " ".join(["This account can run jobs.", *notes])
 
 
-def _quota(api: Api) -> tuple[str, str | None]:
+def _quota(api: Api) -> str:
     if not _may(api, "list resourcequotas"):
-        return "Not checked: this account may not list resourcequotas.", None
+        return "Not checked: this account may not list resourcequotas."
     amounts, full = [], []
     for quota in api.list("resourcequotas"):
         status = quota.get("status", {})
         for name, hard in status.get("hard", {}).items():
             used = status.get("used", {}).get(name, "0")
             amounts.append(f"{name} {used} of {hard}")
-            if _stops_a_job(name) and parse_quantity(used) >= parse_quantity(hard):
+            # A job has two: the launcher's, and that of its plan and code.
+            second = name.removeprefix("count/") == "configmaps"
+            if _stops_a_job(name) and parse_quantity(used) + second >= parse_quantity(hard):
                 full.append(name)
     detail = f"In use: {', '.join(amounts)}." if amounts else "The namespace has no ResourceQuota."
-    return detail, f"Free up {', '.join(full)}, or have the quota raised." if full else None
+    if full:
+        raise Refused(detail, f"Free up {', '.join(full)}, or have the quota raised.")
+    return detail
 
 
 def _stops_a_job(resource: str) -> bool:
@@ -106,19 +100,17 @@ def _stops_a_job(resource: str) -> bool:
     return counted in ("cpu", "memory", "pods", "jobs.batch", "configmaps") or "gpu" in counted
 
 
-def _storage(api: Api, url: Url, conn_id: str | None) -> tuple[str, str | None]:
+def _storage(api: Api, url: Url, conn_id: str | None) -> str:
     if url.is_bucket:
-        store, name = Store(url, conn_id), f".mltrain-doctor-{uuid.uuid4().hex}"
-        store.write(name, b"")
-        store.delete(name)
-        return f"{url} can be written from here.", None
+        probe(Store(url, conn_id))
+        return f"{url} can be written from here."
     if url.kind != "pvc":
-        return f"Not checked: {url} must be on one of each task's volumes.", None
+        return f"Not checked: {url} must be on one of each task's volumes."
     if not (claim := api.get("persistentvolumeclaims", url.bucket)):
-        return (
-            f"There is no claim {url.bucket!r}.",
-            f"Create it in the namespace {api.namespace!r}.",
-        )
+        fix = f"Create it in the namespace {api.namespace!r}."
+        raise Refused(f"There is no claim {url.bucket!r}.", fix)
     phase, modes = claim["status"]["phase"], ", ".join(claim["spec"]["accessModes"])
-    fix = "Its volume is gone. Make a new claim." if phase == "Lost" else None
-    return f"The claim {url.bucket!r} is {phase}, as {modes}.", fix
+    detail = f"The claim {url.bucket!r} is {phase}, as {modes}."
+    if phase == "Lost":
+        raise Refused(detail, "Its volume is gone. Make a new claim.")
+    return detail

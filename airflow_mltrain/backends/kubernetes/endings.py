@@ -3,10 +3,11 @@
 import re
 import signal
 
-from airflow_mltrain.backends.kubernetes.objects import Exit, Job, Pod
-from airflow_mltrain.backends.kubernetes.snapshot import Events
-from airflow_mltrain.errors import Reason
-from airflow_mltrain.status import Failure
+from airflow_mltrain.model.errors import Reason
+from airflow_mltrain.model.status import Failure
+
+from .objects import Exit, K8sJob, Pod
+from .view import Events
 
 _EXIT_IN_CONDITION = re.compile(r"failed with exit code (\d+)")
 _TERMINATED, _KILLED = 128 + signal.SIGTERM, 128 + signal.SIGKILL
@@ -15,13 +16,13 @@ _STOPPED_WITH_0 = Failure(
 )
 
 
-def failure_of(job: Job, events: Events) -> Failure | None:
+def failure_of(job: K8sJob, events: Events) -> Failure | None:
     """Give None for a job that succeeded."""
     outcome = job.outcome
     if outcome and not outcome.code:
-        return None if job.notes.get("launcher") else _unmarked_stop(job, events)
+        return None if job.notes.launcher else _unmarked_stop(job, events)
     if job.condition("Complete"):
-        return None if job.notes.get("launcher") else _stop_taken_for_success(job, events)
+        return None if job.notes.launcher else _stop_taken_for_success(job, events)
     if job.is_cancelled:
         return Failure(Reason.CANCELLED, "The Job was cancelled.")
     condition = job.failing or {}
@@ -39,19 +40,19 @@ def failure_of(job: Job, events: Events) -> Failure | None:
         if failure := _from_pod(job, pod):
             return failure
     code = int(found[1]) if (found := _EXIT_IN_CONDITION.search(words)) else _KILLED
-    if code == _TERMINATED and job.notes.get("launcher"):
+    if code == _TERMINATED and job.notes.launcher:
         return Failure(Reason.PREEMPTED, f"The pod was deleted while it ran. {words}.")
     if code not in (_TERMINATED, _KILLED):
         return Failure(Reason.EXIT_CODE, f"{words}. The pod has been deleted since.")
     return Failure(Reason.LOST, f"The Job's pod was deleted before it gave a result. {words}.")
 
 
-def _over_limit(job: Job, words: str) -> Failure:
-    reason = Reason(job.notes.get("limit_reason", Reason.DEADLINE))
+def _over_limit(job: K8sJob, words: str) -> Failure:
+    reason = job.notes.limit_reason
     return Failure(reason, words, retryable=reason is not Reason.BUDGET)
 
 
-def _unmarked_stop(job: Job, events: Events) -> Failure | None:
+def _unmarked_stop(job: K8sJob, events: Events) -> Failure | None:
     """A pod that passes its limit on disk, and exits 0 when evicted, looks like any success."""
     for pod in job.pods:
         if not pod.was_stopped and events.was_told_to_stop(pod):
@@ -65,7 +66,7 @@ def _over_disk_limit(words: str) -> Failure:
     return Failure(Reason.STORAGE, words, advice=advice)
 
 
-def _stop_taken_for_success(job: Job, events: Events) -> Failure | None:
+def _stop_taken_for_success(job: K8sJob, events: Events) -> Failure | None:
     """Kubernetes counts any exit 0 as success, even that of a trainer which it told to stop."""
     # Such a pod is soon deleted, and then only an event tells.
     if any(pod.disruption for pod in job.pods) or events.times_of("Killing", job):
@@ -73,7 +74,7 @@ def _stop_taken_for_success(job: Job, events: Events) -> Failure | None:
     return None
 
 
-def _from_exit(job: Job, ended: Exit) -> Failure:
+def _from_exit(job: K8sJob, ended: Exit) -> Failure:
     who = f"Rank {ended.rank}" if job.nodes > 1 else "The container"
     if ended.reason == "OOMKilled":
         limit = job.memory_limit
@@ -82,7 +83,7 @@ def _from_exit(job: Job, ended: Exit) -> Failure:
         return Failure(Reason.OUT_OF_MEMORY, f"{who} was OOMKilled {where}.", advice=advice)
     if ended.reason in ("StartError", "ContainerCannotRun"):
         advice = "Check the command, and that the image has its program."
-        if job.notes.get("launcher"):
+        if job.notes.launcher:
             advice = "Use an image with python3 on its PATH, or pass launcher=False."
         return Failure(Reason.SETUP_FAILED, ended.message, retryable=False, advice=advice)
     if (report := ended.report) and report.reason:
@@ -95,7 +96,7 @@ def _from_exit(job: Job, ended: Exit) -> Failure:
     return Failure(Reason.EXIT_CODE, f"{who} exited with code {ended.code}.")
 
 
-def _from_pod(job: Job, pod: Pod) -> Failure | None:
+def _from_pod(job: K8sJob, pod: Pod) -> Failure | None:
     """Read the end of a pod whose training did not end by itself."""
     reason, words = pod.status.get("reason", ""), pod.status.get("message", "")
     if pod.disruption:

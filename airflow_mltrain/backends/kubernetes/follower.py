@@ -9,9 +9,10 @@ import threading
 import time
 from collections.abc import Generator
 
-from airflow_mltrain.backends.kubernetes.api import NoLog
-from airflow_mltrain.backends.kubernetes.log_lines import Position, lines_after
-from airflow_mltrain.errors import Refused, Unavailable
+from airflow_mltrain.model.errors import Refused, Unavailable
+
+from .api import NoLog
+from .log_lines import Position, lines_after
 
 _BUFFER_SIZE = 2 * 2**20
 _ABANDONED_AFTER = 300.0

@@ -3,13 +3,14 @@
 import contextlib
 import threading
 
-from airflow_mltrain.backends.kubernetes.api import Api, NoLog
-from airflow_mltrain.backends.kubernetes.follower import Follower
-from airflow_mltrain.backends.kubernetes.log_lines import Position, lines_after
-from airflow_mltrain.backends.kubernetes.objects import MAIN, Pod
-from airflow_mltrain.errors import Unavailable
-from airflow_mltrain.handles import Json
-from airflow_mltrain.status import LogChunk
+from airflow_mltrain.model.errors import Unavailable
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.status import LogChunk
+
+from .api import Api, NoLog
+from .follower import Follower
+from .log_lines import Position, lines_after
+from .objects import MAIN, Pod
 
 _READ_SIZE = 2 * 2**20
 _MOST_FOLLOWERS = 32

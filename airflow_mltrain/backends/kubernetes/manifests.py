@@ -2,25 +2,24 @@
 
 import json
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from airflow_mltrain import overrides
-from airflow_mltrain.backends.kubernetes import delivery
-from airflow_mltrain.backends.kubernetes.mounts import Mounts
-from airflow_mltrain.backends.kubernetes.objects import MAIN, NOTES_ANNOTATION, QUEUE_LABEL
-from airflow_mltrain.backends.kubernetes.places import OpenRemote, Places
-from airflow_mltrain.backends.kubernetes.pod import (
-    literal,
-    literal_variables,
-    pod_spec,
-    secret_variable,
-)
-from airflow_mltrain.errors import BadArgument
-from airflow_mltrain.handles import Json
-from airflow_mltrain.launch import Launch
-from airflow_mltrain.naming import fingerprint
-from airflow_mltrain.urls import Url
+from airflow_mltrain.model import overrides
+from airflow_mltrain.model.errors import BadArgument, Reason
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.launch import Launch
+from airflow_mltrain.model.naming import fingerprint
+from airflow_mltrain.model.urls import Url
+from airflow_mltrain.storage.access import NodeAccess
+from airflow_mltrain.storage.rclone import Remote
+
+from . import delivery
+from .mounts import Mounts
+from .objects import MAIN, NOTES_ANNOTATION, QUEUE_LABEL, Notes
+from .placement import Placement
+from .pod import literal, literal_variables, pod_spec, secret_variable
 
 KEPT_SECONDS = 7 * 86400
 """How long the cluster keeps a Job that has ended, and all that the Job owns."""
@@ -41,6 +40,10 @@ _FIXED = (
     "spec.podReplacementPolicy",
     "spec.template.spec.restartPolicy",
 )
+_OUT_OF_REACH = (
+    "is not on any of `volumes`, and a pod cannot see the worker's files.",
+    "Write it like 'pvc://claim/path' or 's3://bucket/path', or mount it.",
+)
 _DEADLINES = ("spec.activeDeadlineSeconds", "spec.template.spec.activeDeadlineSeconds")
 
 
@@ -54,36 +57,44 @@ class Manifests:
     """Where the worker must put the code before it creates the Job."""
 
 
-def build(launch: Launch, namespace: str, open_remote: OpenRemote) -> Manifests:
+def build(
+    launch: Launch[Placement], namespace: str, open_remote: Callable[[str, Url], Remote]
+) -> Manifests:
     spec = launch.spec
     if not spec.image:
-        raise BadArgument("image", None, "is needed on Kubernetes. Try 'python:3.12-slim'.")
+        raise BadArgument("image", None, "is needed on Kubernetes.", "Try 'python:3.12-slim'.")
     # A Job's name can come round again while what its namesake owned is still being collected.
     owned_name = f"{launch.identity.name}-{fingerprint(launch.identity.to_labels())[:5]}"
     pod = pod_spec(launch, owned_name)
     (main,) = pod["containers"]
     mounts = Mounts(spec.placement, namespace)
-    places = Places(mounts, open_remote)
-    files = upload = None
+    access = NodeAccess(mounted=mounts.path_of, open_remote=open_remote, out_of_reach=_OUT_OF_REACH)
+    config_maps: dict[str, Json] = {}
+    upload = None
     if spec.launcher:
-        delivered = delivery.deliver(launch, owned_name, mounts, places)
-        files, upload = delivered.files, delivered.upload
+        delivered = delivery.deliver(launch, owned_name, mounts, access)
+        config_maps, upload = delivered.config_maps, delivered.upload
         pod["initContainers"] = delivered.init_containers
         main["command"] = delivery.COMMAND
-        main["env"] += literal_variables(places.variables)
-        main["env"] += [secret_variable(name, owned_name, name) for name in places.secrets]
+        main["env"] += literal_variables(access.variables)
+        main["env"] += [secret_variable(name, owned_name, name) for name in access.secrets]
     else:
         main["command"] = [literal(word) for word in spec.command]
-        main["env"] += literal_variables(dict(spec.env))
+        main["env"] += literal_variables(launch.env)
     _add_scratch_space(mounts, spec.placement.security_context)
 
     main["resources"] = _given({key: _given(value) for key, value in main["resources"].items()})
     pod["containers"] = [_given({**main, "volumeMounts": mounts.mounts})]
     job = _job(launch, namespace, _given({**pod, "volumes": mounts.volumes}))
     metadata = {"name": owned_name, "namespace": namespace, "labels": launch.labels}
-    owned = _owned(launch, {**launch.secret_values, **places.secrets}, files)
+    owned = _owned(launch, {**launch.secret_values, **access.secrets})
+    # A pod starts once it has its files, so those come last.
+    owned += [
+        {"kind": "ConfigMap", "metadata": {**metadata, "name": name}, "immutable": True, **files}
+        for name, files in config_maps.items()
+    ]
     return Manifests(
-        job=_overridden(job, launch),
+        job=_with_flags(_overridden(job, launch), launch),
         owned=[{"apiVersion": "v1", "metadata": metadata, **each} for each in owned],
         filesystems=mounts.filesystems,
         upload=upload,
@@ -98,7 +109,7 @@ def _add_scratch_space(mounts: Mounts, security_context: Json) -> None:
         mounts.add("mltrain-tmp", {"emptyDir": {}}, mountPath="/tmp")
 
 
-def _job(launch: Launch, namespace: str, pod: Json) -> Json:
+def _job(launch: Launch[Placement], namespace: str, pod: Json) -> Json:
     spec, placement = launch.spec, launch.spec.placement
     # Kubernetes cannot restart ranks together, and only a launcher with storage can count its
     # starts. Any other job ends when it is disrupted, and we submit the next.
@@ -128,7 +139,7 @@ def _job(launch: Launch, namespace: str, pod: Json) -> Json:
             "name": launch.identity.name,
             "namespace": namespace,
             "labels": launch.labels,
-            "annotations": {**annotations, NOTES_ANNOTATION: json.dumps(_notes(launch))},
+            "annotations": {**annotations, NOTES_ANNOTATION: json.dumps(_notes(launch).to_json())},
         },
         "spec": {
             "completions": spec.nodes,
@@ -154,21 +165,14 @@ def _job(launch: Launch, namespace: str, pod: Json) -> Json:
     return job
 
 
-def _notes(launch: Launch) -> Json:
-    """What a waiter needs to know of the spec. It has only the Job to go by."""
+def _notes(launch: Launch[Placement]) -> Notes:
     spec, records = launch.spec, launch.spec.records
-    notes: Json = {
-        "version": 1,
-        "launcher": spec.launcher,
-        "limit_reason": launch.limit_reason,
-    }
     if spec.launcher and records and records.is_bucket and not records.query:
-        notes |= {"records": str(records), "storage_conn_id": spec.storage_conn_id}
-    return notes
+        return Notes(True, Reason(launch.limit_reason), str(records), spec.storage_conn_id)
+    return Notes(spec.launcher, Reason(launch.limit_reason))
 
 
-def _owned(launch: Launch, secrets: dict[str, str], files: Json | None) -> list[Json]:
-    """A pod starts once it has its files, so those come last."""
+def _owned(launch: Launch[Placement], secrets: dict[str, str]) -> list[Json]:
     spec = launch.spec
     owned: list[Json] = []
     if spec.nodes > 1:
@@ -185,34 +189,42 @@ def _owned(launch: Launch, secrets: dict[str, str], files: Json | None) -> list[
         owned.append({**kind, "spec": {"spec": claim}})
     if secrets:
         owned.append({"kind": "Secret", "immutable": True, "stringData": secrets})
-    if files:
-        owned.append({"kind": "ConfigMap", "immutable": True, **files})
     return owned
 
 
-def _overridden(job: Json, launch: Launch) -> Json:
+def _overridden(job: Json, launch: Launch[Placement]) -> Json:
     if not (changes := launch.spec.overrides):
         return job
     merged = overrides.merge(job, changes)
     labelled = ("metadata.labels", "spec.template.metadata.labels")
-    ours = [f"{place}.{label}" for place in labelled for label in launch.identity.to_labels()]
+    ours = [f"{owner}.{label}" for owner in labelled for label in launch.identity.to_labels()]
     for path in (*_FIXED, *ours, f"metadata.annotations.{NOTES_ANNOTATION}"):
         if _at(merged, path) != _at(job, path):
-            fix = "changes a field that keeps the job from running twice. Leave that field out."
-            raise BadArgument("overrides", path, fix)
+            fault = "changes a field that keeps the job from running twice."
+            raise BadArgument("overrides", path, fault, "Leave that field out.")
     for path in _DEADLINES:
         limit, wanted = _at(job, path), _at(merged, path)
         if limit and not (isinstance(wanted, int) and wanted <= limit):
-            fix = "lifts the job's time limit. Raise max_runtime= or max_cost= instead."
-            raise BadArgument("overrides", path, fix)
+            fix = "Raise max_runtime= or max_cost= instead."
+            raise BadArgument("overrides", path, "lifts the job's time limit.", fix)
     containers = _at(merged, "spec.template.spec.containers")
     if not isinstance(containers, list) or not all(_at(each, "image") for each in containers):
         fix = f"has a container with no image. The one that trains is named {MAIN!r}."
         raise BadArgument("overrides", "spec.template.spec.containers", fix)
     if MAIN not in [each.get("name") for each in containers]:
-        fix = f"leaves no container named {MAIN!r}. Give each container its name."
-        raise BadArgument("overrides", "spec.template.spec.containers", fix)
+        fault = f"leaves no container named {MAIN!r}."
+        fix = "Give each container its name."
+        raise BadArgument("overrides", "spec.template.spec.containers", fault, fix)
     return merged
+
+
+def _with_flags(job: Json, launch: Launch[Placement]) -> Json:
+    """With no launcher, the hyperparameters follow any `args` that `overrides` gave."""
+    if launch.flags and not launch.spec.launcher:
+        containers = job["spec"]["template"]["spec"]["containers"]
+        main = next(each for each in containers if each.get("name") == MAIN)
+        main["args"] = [*main.get("args", ()), *map(literal, launch.flags)]
+    return job
 
 
 def _at(tree: Any, path: str) -> Any:

@@ -1,17 +1,26 @@
 """Our Jobs and pods as the API server gives them, and the facts that we read from them."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
-from airflow_mltrain import clock
-from airflow_mltrain.backends.kubernetes.termination import read_report
-from airflow_mltrain.handles import Json
-from airflow_mltrain.launcher.report import Report
-from airflow_mltrain.naming import JobIdentity
+import msgspec
+from msgspec import UNSET, UnsetType
+
+from airflow_mltrain.launcher.protocol.report import Report
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.errors import Reason
+from airflow_mltrain.model.formats import Format, Json, Unreadable
+from airflow_mltrain.model.naming import JobIdentity, is_ours
+from airflow_mltrain.model.views import At, View, moment
+
+from .termination import read_report
 
 MAIN = "main"
 """The name of the container that trains."""
 RANK_ANNOTATION = "batch.kubernetes.io/job-completion-index"
+JOB_NAME_LABEL = "batch.kubernetes.io/job-name"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 NOTES_ANNOTATION = "mltrain/notes"
 CANCELLED_ANNOTATION = "mltrain/cancelled"
@@ -19,45 +28,43 @@ OUTCOME_ANNOTATION = "mltrain/outcome"
 """How the deciding pod's training ended, kept on the Job before we stop that pod's sidecars."""
 
 
-@dataclass(frozen=True)
-class _Object:
-    raw: Json
+class Notes(Format, frozen=True):
+    """What a waiter needs to know of the spec. It has only the Job to go by."""
+
+    launcher: bool = False
+    limit_reason: Reason = Reason.DEADLINE
+    records: str | UnsetType = UNSET
+    storage_conn_id: str | UnsetType | None = UNSET
+
+
+class _Object(View):
+    name = At("metadata.name", str)
+    namespace = At("metadata.namespace", str)
+    uid = At("metadata.uid", str)
+    created = At("metadata.creationTimestamp", clock.from_iso)
+    labels = At("metadata.labels", dict[str, str], {})
+    annotations = At("metadata.annotations", dict[str, str], {})
+    spec = At("spec", dict[str, Any])
+    status = At("status", dict[str, Any], {})
 
     @property
-    def name(self) -> str:
-        return str(self.raw["metadata"]["name"])
+    def job_name(self) -> str:
+        return self.name
 
     @property
-    def uid(self) -> str:
-        return str(self.raw["metadata"]["uid"])
-
-    @property
-    def created(self) -> float:
-        return clock.from_iso(self.raw["metadata"]["creationTimestamp"])
+    def is_ours(self) -> bool:
+        return is_ours(self.job_name, self.labels)
 
     @property
     def identity(self) -> JobIdentity:
-        return JobIdentity.from_labels(self.raw["metadata"].get("labels", {}))
-
-    @property
-    def annotations(self) -> dict[str, str]:
-        return dict(self.raw["metadata"].get("annotations", {}))
-
-    @property
-    def spec(self) -> Json:
-        return dict(self.raw["spec"])
-
-    @property
-    def status(self) -> Json:
-        return dict(self.raw.get("status", {}))
+        return JobIdentity.read(self.job_name, self.labels)
 
     def condition(self, kind: str, status: str = "True") -> Json | None:
         conditions = self.status.get("conditions", [])
         return next((c for c in conditions if (c["type"], c["status"]) == (kind, status)), None)
 
 
-@dataclass(frozen=True)
-class Exit:
+class Exit(msgspec.Struct, frozen=True):
     """How a training's container ended."""
 
     rank: int
@@ -72,11 +79,17 @@ class Exit:
         return read_report(self.message)
 
 
-@dataclass(frozen=True)
 class Pod(_Object):
+    gone_by = At("metadata.deletionTimestamp", moment)
+    """For a pod that is being deleted, the end of its grace period."""
+
+    @property
+    def job_name(self) -> str:
+        return self.labels.get(JOB_NAME_LABEL, self.name)
+
     @property
     def job_uid(self) -> str:
-        return str(self.raw["metadata"]["labels"].get("batch.kubernetes.io/controller-uid"))
+        return str(self.labels.get("batch.kubernetes.io/controller-uid"))
 
     @property
     def rank(self) -> int:
@@ -85,12 +98,6 @@ class Pod(_Object):
     @property
     def has_ended(self) -> bool:
         return self.status.get("phase") in ("Succeeded", "Failed")
-
-    @property
-    def gone_by(self) -> float | None:
-        """For a pod that is being deleted, the end of its grace period."""
-        text = self.raw["metadata"].get("deletionTimestamp")
-        return clock.from_iso(text) if text else None
 
     @property
     def disruption(self) -> Json | None:
@@ -136,17 +143,33 @@ class Pod(_Object):
 
 
 @dataclass(frozen=True)
-class Job(_Object):
+class K8sJob(_Object):
     pods: tuple[Pod, ...] = ()
     """Oldest first."""
 
-    @property
-    def nodes(self) -> int:
-        return int(self.spec.get("completions", 1))
+    nodes = At("spec.completions", int, 1)
 
     @property
-    def notes(self) -> Json:
-        return dict(json.loads(self.annotations.get(NOTES_ANNOTATION, "{}")))
+    def submitted_as(self) -> JobIdentity:
+        """By the labels for its pods, which unlike its own cannot be changed."""
+        return JobIdentity.read(self.name, self.spec["template"]["metadata"].get("labels", {}))
+
+    @property
+    def has_our_format(self) -> bool:
+        """Whether its annotations and containers mean what they do in this release."""
+        return not self.submitted_as.unreadable
+
+    @property
+    def config_maps(self) -> set[str]:
+        """Those that its pods mount as whole volumes."""
+        volumes = self.spec["template"]["spec"].get("volumes", [])
+        return {each["configMap"]["name"] for each in volumes if "configMap" in each}
+
+    @property
+    def notes(self) -> Notes:
+        with suppress(Unreadable):
+            return Notes.read(self.annotations.get(NOTES_ANNOTATION))
+        return Notes()
 
     @property
     def is_cancelled(self) -> bool:
@@ -199,7 +222,7 @@ class Job(_Object):
         The exit of a pod that was told to stop decides nothing.
         """
         if kept := self.annotations.get(OUTCOME_ANNOTATION):
-            return Exit(**json.loads(kept))
+            return msgspec.convert(json.loads(kept), Exit)
         exits = [ended for pod in self.pods if not pod.was_stopped and (ended := pod.exit)]
         if failures := [each for each in exits if each.code]:
             return min(failures, key=lambda each: (each.finished, _is_an_echo(each), each.rank))

@@ -1,16 +1,16 @@
 """The arguments that only Kubernetes knows, and how each is read."""
 
 import posixpath
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
-from airflow_mltrain import units
-from airflow_mltrain.azure.handles import FilesystemHandle
-from airflow_mltrain.backends.kubernetes import names
-from airflow_mltrain.errors import BadArgument
-from airflow_mltrain.handles import Json
-from airflow_mltrain.urls import is_under
+from airflow_mltrain.model import units
+from airflow_mltrain.model.errors import BadArgument
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.resources import FilesystemHandle
+from airflow_mltrain.model.urls import is_under
+
+from . import names
 
 OUR_FOLDER = "/mltrain"
 """Everything that we mount into a pod is under this."""
@@ -58,12 +58,13 @@ class Placement:
 
     def check_limits(self, cpus: float | None, memory: int | None) -> None:
         if cpus and self.cpu_limit and cpus > self.cpu_limit:
-            fix = f"is above cpu_limit={self.cpu_limit:g}. Lower it, or raise the limit."
-            raise BadArgument("cpus", cpus, fix)
+            fix = "Lower it, or raise the limit."
+            raise BadArgument("cpus", cpus, f"is above cpu_limit={self.cpu_limit:g}.", fix)
         if memory and self.memory_limit and memory > self.memory_limit:
             limit = size_quantity(self.memory_limit)
-            fix = f"is above memory_limit={limit!r}. Lower it, or raise the limit."
-            raise BadArgument("memory", size_quantity(memory), fix)
+            fault = f"is above memory_limit={limit!r}."
+            fix = "Lower it, or raise the limit."
+            raise BadArgument("memory", size_quantity(memory), fault, fix)
 
 
 def cpu_quantity(count: float | None) -> str | None:
@@ -79,30 +80,19 @@ def size_quantity(size: int | None) -> str | None:
     return str(size)
 
 
-def _each(read: Callable[[str, Any], Any]) -> Callable[[str, object], tuple[Any, ...]]:
-    """Read a list of things, or one thing alone."""
-
-    def read_all(name: str, value: object) -> tuple[Any, ...]:
-        if not isinstance(value, list | tuple):
-            return (read(name, value),)
-        return tuple(read(f"{name}[{index}]", item) for index, item in enumerate(value))
-
-    return read_all
-
-
-def _port(name: str, value: object) -> int:
+def port(name: str, value: object) -> int:
     if not (str(value).isdecimal() and 0 < int(str(value)) < 2**16):
-        raise BadArgument(name, value, "is not a port. Write a number from 1 to 65535.")
+        raise BadArgument(name, value, "is not a port.", "Write a number from 1 to 65535.")
     return int(str(value))
 
 
-def _gpu_resource(name: str, value: object) -> str:
+def gpu_resource(name: str, value: object) -> str:
     if "/" not in (resource := names.qualified_name(name, value)):
-        raise BadArgument(name, value, "names no vendor. Write it like 'amd.com/gpu'.")
+        raise BadArgument(name, value, "names no vendor.", "Write it like 'amd.com/gpu'.")
     return resource
 
 
-def _queue_name(name: str, value: object) -> str:
+def queue_name(name: str, value: object) -> str:
     return names.label_value(name, names.object_name(name, value))
 
 
@@ -112,55 +102,34 @@ def _fields(name: str, value: object, known: set[str]) -> Json:
     return dict(value)
 
 
-def _toleration(name: str, value: object) -> Json:
+def toleration(name: str, value: object) -> Json:
     return _fields(name, value, _TOLERATION_FIELDS)
 
 
-def _security_context(name: str, value: object) -> Json:
+def security_context(name: str, value: object) -> Json:
     context = _fields(name, value, POD_SECURITY_FIELDS | CONTAINER_SECURITY_FIELDS)
     for key in context.keys() & {"runAsUser", "runAsGroup", "fsGroup"}:
         context[key] = units.parse_count_or_zero(f"{name}[{key!r}]", context[key])
     if context.get("runAsNonRoot") and context.get("runAsUser") == 0:
-        raise BadArgument(name, value, "asks for root and forbids it. Choose another runAsUser.")
+        raise BadArgument(name, value, "asks for root and forbids it.", "Choose another runAsUser.")
     return context
 
 
-def _volume(name: str, value: object) -> Volume | FilesystemHandle:
+def volume(name: str, value: object) -> Volume | FilesystemHandle:
     if FilesystemHandle.matches(value):
-        return FilesystemHandle.from_json(value, name)
+        return FilesystemHandle.from_json(name, value)
     fields = dict(value) if isinstance(value, Mapping) else {}
     given_name = fields.pop("name", None)
     mount = {key: fields.pop(key) for key in sorted(_MOUNT_FIELDS & fields.keys())}
     if "mountPath" not in mount or [type(source) for source in fields.values()] != [dict]:
-        raise BadArgument(
-            name,
-            value,
-            "is not a volume. Pass the output of ProvisionFilesystem, or a mountPath and one "
-            f"source, like {_VOLUME_EXAMPLE}.",
+        fix = (
+            "Pass the output of ProvisionFilesystem, or a mountPath and one source, like "
+            f"{_VOLUME_EXAMPLE}."
         )
+        raise BadArgument(name, value, "is not a volume.", fix)
     path = mount["mountPath"] = posixpath.normpath(str(mount["mountPath"]))
     if not path.startswith("/") or is_under(path, OUR_FOLDER) or path == "/":
         raise BadArgument(name, path, f"needs an absolute mountPath outside {OUR_FOLDER}.")
     if claim := fields.get("persistentVolumeClaim"):
         names.object_name(f"{name}'s claimName", claim.get("claimName"))
     return Volume(fields, mount, given_name and names.short_name(f"{name}['name']", given_name))
-
-
-READERS: dict[str, Callable[[str, Any], Any]] = {
-    "namespace": names.short_name,
-    "cpu_limit": units.parse_cpus,
-    "memory_limit": units.parse_size,
-    "disk": units.parse_size,
-    "gpu_resource": _gpu_resource,
-    "device_class": names.object_name,
-    "ports": _each(_port),
-    "service_account": names.object_name,
-    "node_selector": names.labels,
-    "tolerations": _each(_toleration),
-    "image_pull_secrets": _each(names.object_name),
-    "volumes": _each(_volume),
-    "annotations": names.annotations,
-    "security_context": _security_context,
-    "queue_name": _queue_name,
-}
-"""For each field of `Placement`, what checks the argument of that name."""

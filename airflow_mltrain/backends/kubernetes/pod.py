@@ -2,25 +2,26 @@
 
 import math
 
-from airflow_mltrain.backends.kubernetes import names
-from airflow_mltrain.backends.kubernetes.objects import MAIN, RANK_ANNOTATION
-from airflow_mltrain.backends.kubernetes.placement import (
+from airflow_mltrain.model.errors import BadArgument
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.launch import Launch
+from airflow_mltrain.model.spec import WIND_DOWN, JobSpec
+
+from . import names
+from .objects import MAIN, RANK_ANNOTATION
+from .placement import (
     CONTAINER_SECURITY_FIELDS,
     POD_SECURITY_FIELDS,
     Placement,
     cpu_quantity,
     size_quantity,
 )
-from airflow_mltrain.errors import BadArgument
-from airflow_mltrain.handles import Json
-from airflow_mltrain.launch import Launch
-from airflow_mltrain.spec import WIND_DOWN, JobSpec
 
 UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 _DEVICES = "devices"
 
 
-def pod_spec(launch: Launch, owned_name: str) -> Json:
+def pod_spec(launch: Launch[Placement], owned_name: str) -> Json:
     """`owned_name` is what the Job's Secret, Service and ResourceClaimTemplate are called."""
     spec, placement = launch.spec, launch.spec.placement
     pod_security, container_security = _security_contexts(placement.security_context)
@@ -72,7 +73,7 @@ def secret_variable(name: str, secret: str, key: str) -> Json:
     return {"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}
 
 
-def _secret_variables(spec: JobSpec, owned_name: str) -> list[Json]:
+def _secret_variables(spec: JobSpec[Placement], owned_name: str) -> list[Json]:
     variables = []
     for name, reference in spec.secrets.items():
         argument = f"secrets[{name!r}]"
@@ -83,16 +84,12 @@ def _secret_variables(spec: JobSpec, owned_name: str) -> list[Json]:
             secret, key = names.object_name(argument, secret), names.secret_key(argument, key)
             variables.append(secret_variable(name, secret, key))
         else:
-            raise BadArgument(
-                argument,
-                str(reference),
-                "is for Vertex AI. Write 'k8s:SECRET/KEY', 'variable:KEY' or "
-                "'connection:ID.password'.",
-            )
+            fix = "Write 'k8s:SECRET/KEY', 'variable:KEY' or 'connection:ID.password'."
+            raise BadArgument(argument, str(reference), "is for Vertex AI.", fix)
     return variables
 
 
-def _rank_variables(launch: Launch, service: str) -> list[Json]:
+def _rank_variables(launch: Launch[Placement], service: str) -> list[Json]:
     if launch.spec.nodes == 1:
         return []
     rank = {"fieldRef": {"fieldPath": f"metadata.annotations['{RANK_ANNOTATION}']"}}
@@ -102,7 +99,7 @@ def _rank_variables(launch: Launch, service: str) -> list[Json]:
     ]
 
 
-def _resources(spec: JobSpec, placement: Placement) -> Json:
+def _resources(spec: JobSpec[Placement], placement: Placement) -> Json:
     gpus = {placement.gpu_resource: str(spec.gpus)} if spec.gpus else {}
     if placement.device_class:
         gpus = {}

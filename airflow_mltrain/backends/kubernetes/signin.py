@@ -5,7 +5,6 @@ one triggerer would meet, and it takes a missing `kubernetes_default` for an emp
 """
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,35 +14,24 @@ from kubernetes.config.config_exception import ConfigException
 from kubernetes.config.incluster_config import load_incluster_config
 from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
 
-from airflow_mltrain.connections import get_connection, mask
-from airflow_mltrain.errors import BadArgument
+from airflow_mltrain.config.connections import extra_of, get_connection, mask
+from airflow_mltrain.model.errors import BadArgument
+
+from .api import Api
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _SOURCES = ("in_cluster", "kube_config", "kube_config_path")
 
 
-@dataclass(frozen=True)
-class SignIn:
-    configuration: Configuration
-    namespace: str
-    """For a task that names none."""
-
-
-def sign_in(conn_id: str) -> SignIn:
+def sign_in(conn_id: str) -> Api:
+    """Its namespace is the one for a task that names none."""
     connection = get_connection(conn_id)
     if connection.conn_type not in ("kubernetes", "generic", None):
-        raise BadArgument(
-            "conn_id",
-            conn_id,
-            f"is a connection of type {connection.conn_type!r}. Name one of type 'kubernetes'.",
-        )
-    extra = {
-        name.removeprefix("extra__kubernetes__"): value
-        for name, value in connection.extra_dejson.items()
-        if value and str(value).lower() != "false"
-    }
+        fault = f"is a connection of type {connection.conn_type!r}."
+        raise BadArgument("conn_id", conn_id, fault, "Name one of type 'kubernetes'.")
+    extra = {k: v for k, v in extra_of(connection).items() if v and str(v).lower() != "false"}
     if len(sources := [name for name in _SOURCES if name in extra]) > 1:
-        raise BadArgument("conn_id", conn_id, f"sets {' and '.join(sources)}. Keep one of them.")
+        raise BadArgument("conn_id", conn_id, f"sets {' and '.join(sources)}.", "Keep one of them.")
     configuration = Configuration()
     try:
         if "in_cluster" in extra or (not sources and "KUBERNETES_SERVICE_HOST" in os.environ):
@@ -59,7 +47,7 @@ def sign_in(conn_id: str) -> SignIn:
         configuration.verify_ssl = False
     for header in configuration.api_key.values():
         mask(header.partition(" ")[2].strip())
-    return SignIn(configuration, extra.get("namespace") or namespace or "default")
+    return Api(configuration, extra.get("namespace") or namespace or "default")
 
 
 def _load_own_account(configuration: Configuration) -> str | None:

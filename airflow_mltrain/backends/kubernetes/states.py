@@ -2,25 +2,28 @@
 
 from dataclasses import replace
 
-from airflow_mltrain import clock
-from airflow_mltrain.backends.kubernetes.endings import failure_of
-from airflow_mltrain.backends.kubernetes.objects import MAIN, Job, Pod
-from airflow_mltrain.backends.kubernetes.snapshot import Events
-from airflow_mltrain.backends.kubernetes.waits import wait_of
-from airflow_mltrain.errors import Reason
-from airflow_mltrain.status import JobRef, JobStatus, State
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.errors import Reason
+from airflow_mltrain.model.status import Failure, JobRef, JobStatus, State
+
+from .endings import failure_of
+from .objects import MAIN, K8sJob, Pod
+from .view import Events
+from .waits import wait_of
 
 # Seconds past its grace period in which a healthy node has confirmed a pod's end.
 _CONFIRMATION_TIME = 30
 
 
-def is_over(job: Job) -> bool:
+def is_over(job: K8sJob) -> bool:
     """Whether nothing of the job runs, or will. The pods show that a second before the Job does."""
     is_withdrawn = job.is_cancelled and job.spec.get("suspend")
     return not job.live_pods and bool(job.has_ended or job.outcome or is_withdrawn)
 
 
-def status_of(job: Job, events: Events) -> JobStatus:
+def status_of(job: K8sJob, events: Events) -> JobStatus:
+    if not job.has_our_format:
+        return _by_conditions(job)
     status = JobStatus(_reference(job), State.RUNNING, job.created, run_seconds=_run_seconds(job))
     if is_over(job):
         failure = failure_of(job, events)
@@ -48,14 +51,27 @@ def status_of(job: Job, events: Events) -> JobStatus:
 
 def status_of_orphan(pod: Pod) -> JobStatus:
     """A pod whose Job was deleted still holds its node, and may still be training."""
-    scope = {"namespace": pod.raw["metadata"]["namespace"]}
-    job = JobRef(scope, pod.identity.name, pod.identity)
+    scope = {"namespace": pod.namespace}
+    job = JobRef(scope, pod.job_name, pod.identity)
     return _stopping(JobStatus(job, State.STOPPING, pod.created), [pod] if pod.gone_by else [])
 
 
-def _reference(job: Job) -> JobRef:
-    scope = {"namespace": job.raw["metadata"]["namespace"]}
-    return JobRef(scope, job.name, job.identity, job.expires, notes=job.notes)
+def _reference(job: K8sJob) -> JobRef:
+    scope = {"namespace": job.namespace}
+    notes = job.notes.to_json() if job.has_our_format else {}
+    return JobRef(scope, job.name, job.identity, job.expires, notes=notes)
+
+
+def _by_conditions(job: K8sJob) -> JobStatus:
+    """Of a later release's Job, only what Kubernetes itself says can be believed."""
+    status = JobStatus(_reference(job), State.RUNNING, job.created)
+    if job.live_pods or not job.has_ended:
+        return replace(status, state=State.STOPPING) if job.failing else status
+    if failed := job.failing:
+        reason = Reason.CANCELLED if job.is_cancelled else Reason.LOST
+        failure = Failure(reason, failed.get("message", "Kubernetes gives no reason."))
+        return replace(status, state=State.FAILED, failure=failure)
+    return replace(status, state=State.SUCCEEDED)
 
 
 def _stopping(status: JobStatus, leaving: list[Pod]) -> JobStatus:
@@ -73,7 +89,7 @@ def _stopping(status: JobStatus, leaving: list[Pod]) -> JobStatus:
     return replace(status, detail=detail, queued_since=pod.gone_by, queue_reason=Reason.LOST)
 
 
-def _run_seconds(job: Job) -> float | None:
+def _run_seconds(job: K8sJob) -> float | None:
     """By the pods that are still there. The launcher's report also counts those that are gone."""
     spans = []
     for pod in job.pods:
@@ -87,7 +103,7 @@ def _run_seconds(job: Job) -> float | None:
     return sum(lengths) if job.nodes == 1 else max(lengths)
 
 
-def _longest_possible_run(job: Job, events: Events) -> float | None:
+def _longest_possible_run(job: K8sJob, events: Events) -> float | None:
     """For a Job whose pods were deleted. Counting too little would let retries pass `max_cost`."""
     if not (failed := job.condition("Failed")):
         return None

@@ -8,7 +8,7 @@ import contextlib
 import re
 from dataclasses import replace
 
-from airflow_mltrain.launcher.report import Report
+from airflow_mltrain.launcher.protocol.report import Report
 
 
 def read_report(message: str) -> Report | None:

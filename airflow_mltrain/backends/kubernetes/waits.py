@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from kubernetes.utils.quantity import parse_quantity
 
-from airflow_mltrain import clock
-from airflow_mltrain.backends.kubernetes.objects import QUEUE_LABEL, Job, Pod
-from airflow_mltrain.backends.kubernetes.snapshot import Events
-from airflow_mltrain.errors import Reason
-from airflow_mltrain.status import Failure
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.errors import Reason
+from airflow_mltrain.model.status import Failure
+
+from .objects import QUEUE_LABEL, K8sJob, Pod
+from .view import Events
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff")
 _NO_SUCH_IMAGE = re.compile(
@@ -42,12 +43,12 @@ def _hopeless(reason: Reason, words: str, advice: str | None = None) -> Holdup:
     return Holdup(words, None, reason, Failure(reason, words, retryable=False, advice=advice))
 
 
-def wait_of(job: Job, events: Events) -> Holdup | None:
+def wait_of(job: K8sJob, events: Events) -> Holdup | None:
     """Give None if every rank has started."""
     if job.spec.get("suspend"):
         held = job.condition("Suspended")
         since = clock.from_iso(held["lastTransitionTime"]) if held else job.created
-        queue = job.raw["metadata"]["labels"].get(QUEUE_LABEL)
+        queue = job.labels.get(QUEUE_LABEL)
         if not queue:
             return Holdup("The Job is suspended.", since)
         return Holdup(
@@ -61,7 +62,7 @@ def wait_of(job: Job, events: Events) -> Holdup | None:
     return min(waits, key=lambda wait: (not wait.failure, wait.since or 1e18), default=None)
 
 
-def _creation_wait(job: Job, events: Events) -> Holdup:
+def _creation_wait(job: K8sJob, events: Events) -> Holdup:
     """A pod that admission refuses leaves no trace but an event."""
     tries = [e for e in events.of_job(job) if e["reason"] in ("FailedCreate", "SuccessfulCreate")]
     refusals = list(itertools.takewhile(lambda e: e["reason"] == "FailedCreate", reversed(tries)))
@@ -92,7 +93,7 @@ def _amounts(text: str) -> dict[str, float]:
     return {name: float(parse_quantity(amount)) for name, _, amount in pairs}
 
 
-def _pod_wait(job: Job, pod: Pod, events: Events) -> Holdup:
+def _pod_wait(job: K8sJob, pod: Pod, events: Events) -> Holdup:
     if not pod.spec.get("nodeName"):
         return _scheduling_wait(job, pod)
     warnings = events.warnings(pod)
@@ -124,7 +125,7 @@ def _starting(pod: Pod) -> Holdup:
     return Holdup(detail, pod.created, Reason.IMAGE_PULL)
 
 
-def _scheduling_wait(job: Job, pod: Pod) -> Holdup:
+def _scheduling_wait(job: K8sJob, pod: Pod) -> Holdup:
     """No room now is no failure: an autoscaler takes exactly this as its cue to add a node."""
     if not (words := (pod.condition("PodScheduled", "False") or {}).get("message")):
         return Holdup("Waiting for the scheduler.", pod.created)
@@ -134,12 +135,12 @@ def _scheduling_wait(job: Job, pod: Pod) -> Holdup:
     return Holdup(words.partition(" preemption:")[0], pod.created, reason)
 
 
-def _missing(job: Job, pod: Pod, words: str) -> Holdup | None:
+def _missing(job: K8sJob, pod: Pod, words: str) -> Holdup | None:
     if not (found := _MISSING.search(words)):
         return None
     # What the Job owns comes just after it, or with the repair of a submit that died.
     if found[1].startswith((f"{job.name}-", "mltrain-lustre-")):
         return _starting(pod) if pod.spec.get("nodeName") else Holdup(words, pod.created)
     reason = Reason.STORAGE if found[0].startswith("persistent") else Reason.SETUP_FAILED
-    namespace = job.raw["metadata"]["namespace"]
+    namespace = job.namespace
     return _hopeless(reason, found[0], f"Create {found[1]!r} in the namespace {namespace!r}.")

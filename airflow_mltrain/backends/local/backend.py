@@ -10,20 +10,20 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from airflow_mltrain import settings
 from airflow_mltrain.backends.base import Check, NodeStatus, PoolStatus
-from airflow_mltrain.backends.local import files, pools, request
-from airflow_mltrain.backends.local.jobs import JobFolder
-from airflow_mltrain.backends.local.pools import Pools
-from airflow_mltrain.bundle import Bundle
-from airflow_mltrain.errors import AlreadyExists, BadArgument, Refused
-from airflow_mltrain.handles import Json
-from airflow_mltrain.launch import Launch
-from airflow_mltrain.launcher.report import Report, result_path
-from airflow_mltrain.spec import Compute, JobSpec, Lease, PoolSpec
-from airflow_mltrain.status import JobRef, JobStatus, LogChunk, Pending, Scope, Usage
-from airflow_mltrain.units import show_size
-from airflow_mltrain.zipapp import launcher_zipapp
+from airflow_mltrain.backends.zipapp import launcher_zipapp
+from airflow_mltrain.config import settings
+from airflow_mltrain.launcher.protocol.report import Report
+from airflow_mltrain.model.errors import AlreadyExists, BadArgument, Refused
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.launch import Launch
+from airflow_mltrain.model.spec import Compute, JobSpec, Lease, PoolSpec
+from airflow_mltrain.model.status import JobRef, JobStatus, LogChunk, Pending, Scope, Usage
+from airflow_mltrain.model.units import show_size
+
+from . import files, pools, request, work
+from .jobs import JobFolder, report_of
+from .pools import Pools
 
 _LOG_CHUNK = 2 * 2**20
 _ROOT_FIX = "Set [mltrain] local_root to a folder that Airflow may write to, with room to spare."
@@ -38,7 +38,7 @@ class LocalBackend:
     @staticmethod
     def render(launch: Launch) -> Json:
         job = JobFolder(settings.local_root(), launch.identity.key, launch.identity.sequence)
-        return {"job": request.render(launch, job)}
+        return {"job": request.render(launch, job).to_json()}
 
     def scope(self, spec: JobSpec) -> Scope:
         return {"root": str(settings.local_root())}
@@ -54,7 +54,8 @@ class LocalBackend:
                 raise lease.ended()
             indexes.append(Pools(root).lease_folder(lease.id))
         request.check_sources(launch.spec, root)
-        env = request.environment(launch)
+        env = request.environment(launch, root)
+        work.clear_after_lost_jobs(root)
         with _writing_to(root):
             for index in indexes:
                 index.mkdir(parents=True, exist_ok=True)
@@ -62,7 +63,7 @@ class LocalBackend:
             with _created(job, launch) as lock:
                 _start_supervisor(job, lock, env)
         if (status := job.status()) is None:
-            raise Refused(f"{job.path} was deleted as soon as it was made. {_ROOT_FIX}")
+            raise Refused(f"{job.path} was deleted as soon as it was made.", _ROOT_FIX)
         return status
 
     def repair(self, job: JobRef, launch: Launch) -> None:
@@ -77,9 +78,8 @@ class LocalBackend:
     def statuses(self, scope: Scope) -> list[JobStatus]:
         root = Path(scope["root"])
         listed = _statuses(JobFolder.listed_in(root, root / "live"))
-        for status in listed:
-            if not status.state.is_live:
-                JobFolder.of(status.job).entry_in(root / "live").unlink(missing_ok=True)
+        if not all(status.state.is_live for status in listed):
+            work.clear_after_lost_jobs(root)
         return [status for status in listed if status.state.is_live]
 
     def read_log(self, job: JobRef, cursor: Json, ended: bool) -> LogChunk:
@@ -94,13 +94,7 @@ class LocalBackend:
         return LogChunk(streams, offsets, any(len(each) == _LOG_CHUNK for each in streams.values()))
 
     def report(self, job: JobRef) -> Report | None:
-        if not (records := job.notes["records"]):
-            return None
-        try:
-            path = Path(records, result_path(job.identity.generation.token))
-            return Report.from_json(path.read_bytes())
-        except (OSError, ValueError):
-            return None
+        return report_of(job)
 
     def cancel(self, job: JobRef) -> None:
         JobFolder.of(job).cancel()
@@ -148,7 +142,7 @@ class LocalBackend:
     def hold(self, pool: str, nodes: int, seconds: float) -> Pending | None:
         """A local node starts at once and costs nothing, so only the request is checked."""
         if _pools().slots_for(pool, nodes) is None:
-            raise BadArgument("pool", pool, "does not exist. See `mltrain pools list`.")
+            raise BadArgument("pool", pool, "does not exist.", "See `mltrain pools list`.")
         return None
 
     def delete_pool(self, pool: str) -> Pending | None:
@@ -168,7 +162,7 @@ def _writing_to(root: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise Refused(f"Nothing can be started in {root}: {error}. {_ROOT_FIX}") from None
+        raise Refused(f"Nothing can be started in {root}: {error}.", _ROOT_FIX) from None
 
 
 @contextlib.contextmanager
@@ -182,10 +176,10 @@ def _created(job: JobFolder, launch: Launch) -> Iterator[int]:
         assert lock is not None
         cleanup.callback(os.close, lock)
         files.write(draft / "request.json", request.render(launch, job))
-        (draft / "work").mkdir()
-        (draft / "work" / "launcher.pyz").write_bytes(launcher_zipapp())
-        if isinstance(code := launch.spec.code, Bundle):
-            (draft / "work" / "code.zip").write_bytes(code.content)
+        (delivery := draft / job.delivery.name).mkdir()
+        (delivery / "launcher.pyz").write_bytes(launcher_zipapp())
+        if code := request.packed_code(launch.spec):
+            (delivery / "code.zip").write_bytes(code)
         try:
             draft.rename(job.path)
         except OSError as error:

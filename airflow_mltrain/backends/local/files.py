@@ -1,33 +1,43 @@
 """Versioned JSON files and locks that stay right when a process dies at any point."""
 
 import fcntl
-import json
 import os
 import tempfile
 from pathlib import Path
+from typing import TypeVar
 
-from airflow_mltrain import handles
-from airflow_mltrain.handles import Json
+from airflow_mltrain.launcher.files import try_flock
+from airflow_mltrain.model.errors import Refused
+from airflow_mltrain.model.formats import Format, Unreadable
+
+Stored = TypeVar("Stored", bound=Format)
 
 
-def read(path: Path) -> Json | None:
+class Damaged(Refused):
+    def __init__(self, path: Path, why: object) -> None:
+        super().__init__(f"The file {path} cannot be read: {why}.")
+
+
+def read(path: Path, kind: type[Stored]) -> Stored | None:
+    """Give None for a file that is not there. One that is not as we write it is `Damaged`."""
     try:
-        fields: Json = json.loads(path.read_bytes())
+        return kind.read(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
         return None
-    handles.check_version(str(path), fields)
-    del fields["version"]
-    return fields
+    except (PermissionError, IsADirectoryError) as error:
+        raise Damaged(path, error.strerror) from None
+    except Unreadable as error:
+        raise Damaged(path, error) from None
 
 
-def write(path: Path, fields: Json) -> None:
-    _draft(path, fields).replace(path)
+def write(path: Path, content: Format) -> None:
+    _draft(path, content).replace(path)
 
 
-def create(path: Path, fields: Json) -> bool:
+def create(path: Path, content: Format) -> bool:
     """Write the file unless it exists, and say whether this call made it."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = _draft(path, fields)
+    draft = _draft(path, content)
     try:
         os.link(draft, path)
     except FileExistsError:
@@ -40,29 +50,24 @@ def create(path: Path, fields: Json) -> bool:
 def try_lock(path: Path) -> int | None:
     """Give a descriptor that holds the lock until every process that has it is gone."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(descriptor)
-        return None
-    return descriptor
+    if try_flock(descriptor):
+        return descriptor
+    os.close(descriptor)
+    return None
 
 
 def is_locked(path: Path) -> bool:
     try:
         with path.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
+            return not try_flock(file.fileno(), fcntl.LOCK_SH)
     except FileNotFoundError:
         return False
-    return False
 
 
-def _draft(path: Path, fields: Json) -> Path:
+def _draft(path: Path, content: Format) -> Path:
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
     with open(descriptor, "w") as file:
-        json.dump({"version": handles.VERSION, **fields}, file)
+        file.write(content.to_text())
         file.flush()
         os.fsync(file)
     return Path(name)

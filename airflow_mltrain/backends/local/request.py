@@ -8,16 +8,22 @@ from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
 
-from airflow_mltrain import clock, secrets
-from airflow_mltrain.backends.local.jobs import JobFolder
-from airflow_mltrain.backends.local.pools import Pools
-from airflow_mltrain.bundle import Bundle
-from airflow_mltrain.errors import BadArgument
-from airflow_mltrain.handles import Json
-from airflow_mltrain.launch import Launch
-from airflow_mltrain.launcher.plan import Location, Plan
-from airflow_mltrain.spec import WIND_DOWN, JobSpec, Lease
-from airflow_mltrain.urls import Url, local_stand_in
+from airflow_mltrain.config import secrets
+from airflow_mltrain.launcher.protocol.plan import Location, Plan
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.bundle import Bundle
+from airflow_mltrain.model.errors import BadArgument, Reason
+from airflow_mltrain.model.inputs import argument_of
+from airflow_mltrain.model.launch import Launch
+from airflow_mltrain.model.secrets import SecretRef
+from airflow_mltrain.model.spec import WIND_DOWN, JobSpec, Lease
+from airflow_mltrain.model.urls import Url, local_stand_in
+from airflow_mltrain.storage.access import NodeAccess
+
+from . import work
+from .formats import LeaseTerms, Request
+from .jobs import JobFolder
+from .pools import Pools
 
 # Airflow's environment holds its database's password and more, so a job gets only these.
 _INHERITED = (
@@ -25,9 +31,10 @@ _INHERITED = (
     *("LD_LIBRARY_PATH", "CUDA_*", "NVIDIA_*", "ROCR_*", "*_NUM_THREADS"),
     *("PIP_*", "SSL_CERT_*", "REQUESTS_CA_BUNDLE", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"),
 )
+_EMPTY_ZIP = b"PK\x05\x06" + bytes(18)
 
 
-def render(launch: Launch, job: JobFolder) -> Json:
+def render(launch: Launch, job: JobFolder) -> Request:
     spec = launch.spec
     if not spec.command:
         raise BadArgument(
@@ -38,41 +45,41 @@ def render(launch: Launch, job: JobFolder) -> Json:
     plan = _plan(launch, job, lease) if spec.launcher else None
     stop_time = spec.grace_period + (WIND_DOWN if plan else 0)
     hard_limit = launch.run_limit + stop_time
+    ending = Reason.BUDGET if lease and lease.ends_by_budget else Reason.DEADLINE
     # Time behind other work on our own pool has no limit but the lease's.
     expires = lease.expires + stop_time if lease else None
     if not lease and not (isinstance(compute, str) and pools.settings(compute)):
         expires = clock.now() + hard_limit
-    return {
-        "labels": launch.labels,
-        "created": clock.now(),
-        "expires": expires,
-        "nodes": spec.nodes,
-        "plan": plan and json.loads(plan.to_json()),
-        "records": plan.records.address if plan and plan.records else None,
-        "command": list(spec.command),
-        "env": {} if plan else dict(spec.env),
-        "run_limit": launch.run_limit,
-        "hard_limit": hard_limit,
-        "stop_time": stop_time,
-        "pool": pools.slots_for(lease.pool if lease else compute, spec.nodes),
-        "lease": lease
-        and {
-            "folder": str(pools.lease_folder(lease.id)),
-            "expires": lease.expires,
-            "reason": "budget" if lease.ends_by_budget else "deadline",
-        },
-    }
+    return Request(
+        labels=launch.labels,
+        created=clock.now(),
+        expires=expires,
+        nodes=spec.nodes,
+        plan=json.loads(plan.to_json()) if plan else None,
+        records=plan.records.address if plan and plan.records else None,
+        command=launch.command,
+        env={} if plan else launch.env,
+        run_limit=launch.run_limit,
+        hard_limit=hard_limit,
+        stop_time=stop_time,
+        pool=pools.slots_for(lease.pool if lease else compute, spec.nodes),
+        lease=LeaseTerms(str(pools.lease_folder(lease.id)), lease.expires, ending)
+        if lease
+        else None,
+    )
 
 
 def check_sources(spec: JobSpec, root: Path) -> None:
     for name, url in _sources(spec).items():
         if url.kind != "http" and not (path := local_stand_in(url, root)).exists():
             played = "" if url.kind == "file" else f" On conn_id='local' it is {path}."
-            fix = f"does not exist.{played} Stage it first, or correct the path."
-            raise BadArgument(name, str(url), fix)
+            fix = "Stage it first, or correct the path."
+            if "*" in url.path:
+                fix = "A URL takes no pattern. Write Input(FOLDER, include='*.csv')."
+            raise BadArgument(name, str(url), f"does not exist.{played}", fix)
 
 
-def environment(launch: Launch) -> dict[str, str]:
+def environment(launch: Launch, root: Path) -> dict[str, str]:
     """Give the supervisor's environment, which is the only way that secrets travel."""
     env = {
         name: value
@@ -83,31 +90,46 @@ def environment(launch: Launch) -> dict[str, str]:
     for variable, reference in launch.spec.secrets.items():
         if not reference.is_airflows:
             name = f"secrets[{variable!r}], which on conn_id='local' is an Airflow variable,"
-            env[variable] = secrets.resolve(name, secrets.SecretRef("variable", variable))
-    queries = {
-        _query_variable(launch.spec, name): url.query for name, url in _signed(launch.spec).items()
-    }
-    return {**env, **launch.secret_values, **queries}
+            env[variable] = secrets.resolve(name, SecretRef("variable", variable))
+    return {**env, **launch.secret_values, **_common_plan(launch, root)[1]}
+
+
+def packed_code(spec: JobSpec) -> bytes | None:
+    """No code is an empty bundle, so that the command runs in a folder that the launcher keeps.
+
+    Otherwise `output_dir="out"` would have another path in each job, and go with a killed one.
+    """
+    if isinstance(spec.code, Bundle):
+        return spec.code.content
+    return None if spec.code else _EMPTY_ZIP
+
+
+def _common_plan(
+    launch: Launch, root: Path, bundle: Location | None = None
+) -> tuple[Plan, dict[str, str]]:
+    """Give the plan and the secrets that it names. Folders play the buckets."""
+    access = NodeAccess(mounted=lambda _, url: url.path if url.kind == "file" else None)
+
+    def locate(name: str, url: Url) -> Location:
+        played = url if url.kind == "http" else Url("file", str(local_stand_in(url, root)))
+        return access.locate(name, played)
+
+    return launch.plan(locate, bundle), access.secrets
 
 
 def _plan(launch: Launch, job: JobFolder, lease: Lease | None) -> Plan:
     spec = launch.spec
 
-    def locate(name: str, url: Url) -> Location:
-        if url.kind == "http":
-            return Location(
-                "http", str(url), str(url), _query_variable(spec, name) if url.query else None
-            )
-        path = str(local_stand_in(url, job.root))
-        return Location("path", path, path)
-
-    packed = str(job.path / "work" / "code.zip")
-    bundle = Location("path", packed, packed) if isinstance(spec.code, Bundle) else None
+    packed = str(job.delivery / "code.zip")
+    bundle = Location("path", packed, packed) if packed_code(spec) else None
+    plan, queries = _common_plan(launch, job.root, bundle)
     return replace(
-        launch.plan(locate, bundle),
+        plan,
+        code_is_bundle=bundle is not None,
+        work_dir=str(work.folder_of(job)),
         python=sys.executable,
         shared_dir=str(job.root / "cache"),
-        private_env=[_query_variable(spec, name) for name in _signed(spec)],
+        private_env=list(queries),
         gpus=spec.gpus if shutil.which("nvidia-smi") else 0,
         deadline=lease.expires if lease else None,
         deadline_reason="budget" if lease and lease.ends_by_budget else "deadline",
@@ -115,13 +137,6 @@ def _plan(launch: Launch, job: JobFolder, lease: Lease | None) -> Plan:
 
 
 def _sources(spec: JobSpec) -> dict[str, Url]:
-    inputs = {f"inputs[{name!r}]": url for name, url in spec.inputs.items()}
+    plain = {name: url for name, url in spec.inputs.items() if name not in spec.input_options}
+    inputs = {argument_of(name): url for name, url in plain.items()}
     return {**inputs, "code": spec.code} if isinstance(spec.code, Url) else inputs
-
-
-def _signed(spec: JobSpec) -> dict[str, Url]:
-    return {name: url for name, url in _sources(spec).items() if url.kind == "http" and url.query}
-
-
-def _query_variable(spec: JobSpec, name: str) -> str:
-    return f"MLTRAIN_QUERY_{list(_sources(spec)).index(name)}"

@@ -1,36 +1,36 @@
 """Runs trainings as Vertex AI custom jobs."""
 
-import contextlib
 import logging
 import threading
 from collections.abc import Iterator, Mapping
 
-from airflow_mltrain import clock, settings
 from airflow_mltrain.backends.base import Check
-from airflow_mltrain.backends.vertex import bucket, doctor, logs, request, states, stored_log
-from airflow_mltrain.backends.vertex.jobs import CustomJobs, Message
-from airflow_mltrain.backends.vertex.node import Files, Project
-from airflow_mltrain.backends.vertex.overrides import as_message
-from airflow_mltrain.backends.vertex.placement import (
-    DEFAULT_REGION,
-    Placement,
-    parse_chain,
-    parse_name,
-)
-from airflow_mltrain.backends.vertex.session import Session
-from airflow_mltrain.errors import BadArgument
-from airflow_mltrain.handles import Json
-from airflow_mltrain.launch import Launch
-from airflow_mltrain.launcher.report import Report, result_path
-from airflow_mltrain.naming import KEY_LABEL, LABELS_VERSION, VERSION_LABEL
-from airflow_mltrain.spec import JobSpec
-from airflow_mltrain.status import JobRef, JobStatus, LogChunk, Scope
-from airflow_mltrain.urls import parse_url
+from airflow_mltrain.config import settings
+from airflow_mltrain.launcher.protocol.report import Report
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.errors import BadArgument
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.launch import Launch
+from airflow_mltrain.model.naming import KEY_LABEL, LABELS_VERSION, VERSION_LABEL, is_ours
+from airflow_mltrain.model.spec import JobSpec
+from airflow_mltrain.model.status import JobRef, JobStatus, LogChunk, Scope
+from airflow_mltrain.model.urls import Url, parse_url
+from airflow_mltrain.storage.credentials import Credentials, GoogleCredentials
+from airflow_mltrain.storage.record import read_report
+
+from . import DEFAULT_REGION, doctor, logs, request, states, stored_log
+from .bucket import Folder
+from .jobs import CustomJobs, Message
+from .node import Files, Project
+from .overrides import as_message
+from .placement import Placement, parse_chain, parse_name
+from .session import Session
 
 log = logging.getLogger(__name__)
 
-_OURS = f'labels.{VERSION_LABEL}="{LABELS_VERSION}"'
-_LIVE = " AND ".join([_OURS, *(f'state!="{state.name}"' for state in states.FINAL_STATES)])
+# Nobody here waits for a later release's job.
+_THIS_VERSION = f'labels.{VERSION_LABEL}="{LABELS_VERSION}"'
+_LIVE = " AND ".join([_THIS_VERSION, *(f'state!="{state.name}"' for state in states.FINAL_STATES)])
 _UNKNOWN_PROJECT = "<the connection's project>"
 
 
@@ -47,8 +47,8 @@ class VertexBackend:
         self._logs_by_project: dict[str, logs.ProjectLogs] = {}
 
     @staticmethod
-    def render(launch: Launch) -> Json:
-        placement: Placement = launch.spec.placement
+    def render(launch: Launch[Placement]) -> Json:
+        placement = launch.spec.placement
         project, files = Project(placement.project or _UNKNOWN_PROJECT), Files(launch.spec)
         return {
             "parent": f"projects/{project.id}/locations/{placement.region}",
@@ -56,11 +56,22 @@ class VertexBackend:
             "uploads": [str(url) for url in files.contents],
         }
 
-    def scope(self, spec: JobSpec) -> Scope:
-        placement: Placement = spec.placement
+    def scope(self, spec: JobSpec[Placement]) -> Scope:
+        placement = spec.placement
         return self._scope(placement.project, placement.region, placement.impersonation_chain)
 
-    def submit(self, scope: Scope, launch: Launch) -> JobStatus:
+    def storage_credentials(self, spec: JobSpec[Placement], url: Url) -> Credentials | None:
+        if url.kind != "gs":
+            return None
+        session = self._storage(self.scope(spec), spec.storage_conn_id)
+        return GoogleCredentials(
+            endpoint=session.own_endpoint("storage"),
+            provider_conn_id=session.conn_id,
+            impersonation_chain=session.impersonation_chain,
+            conn_id=session.conn_id,
+        )
+
+    def submit(self, scope: Scope, launch: Launch[Placement]) -> JobStatus:
         session, files = self._session(scope), Files(launch.spec)
         project = Project(
             scope["project"],
@@ -69,15 +80,16 @@ class VertexBackend:
         )
         job = as_message(request.build(launch, project, files))
         for url, content in files.contents.items():
-            bucket.write_once(self._storage(scope, launch.spec.storage_conn_id), url, content)
+            # Never replaced, since that breaks a node's open file.
+            Folder(self._storage(scope, launch.spec.storage_conn_id), url).create("", content)
         log.info("Asking %s for %s.", scope["region"], launch.spec.placement.cluster)
         return states.read_status(scope, self._jobs(scope).create(job), clock.now())
 
-    def repair(self, job: JobRef, launch: Launch) -> None:
+    def repair(self, job: JobRef, launch: Launch[Placement]) -> None:
         """Creating the job is the last step of a submit, so a job that exists is whole."""
 
     def find(self, scope: Scope, key: str) -> list[JobStatus]:
-        found = self._jobs(scope).matching(f'{_OURS} AND labels.{KEY_LABEL}="{key}"')
+        found = self._jobs(scope).matching(f'labels.{KEY_LABEL}="{key}"')
         return _read_all(scope, found)
 
     def status(self, job: JobRef) -> JobStatus | None:
@@ -99,20 +111,15 @@ class VertexBackend:
     def report(self, job: JobRef) -> Report | None:
         if not (records := job.notes.get("records")):
             return None
-        # The job's own copy first, because the shared one may be a twin's.
-        for instance in (job.id, ""):
-            name = result_path(job.identity.generation.token, instance)
-            content = bucket.read(self._storage_of(job), parse_url("storage", records) / name)
-            with contextlib.suppress(ValueError):
-                return Report.from_json(content or b"")
-        return None
+        folder = Folder(self._storage_of(job), parse_url("storage", records))
+        return read_report(folder.read, job.identity, instance=job.id)
 
     def cancel(self, job: JobRef) -> None:
         self._jobs(job.scope).cancel(job.id)
 
     def jobs(self, where: Mapping[str, str]) -> list[JobStatus]:
         scope = self._scope_of_options(where)
-        return _read_all(scope, self._jobs(scope).matching(_OURS))
+        return _read_all(scope, self._jobs(scope).matching(f"labels.{KEY_LABEL}:*"))
 
     def checks(self, where: Mapping[str, str]) -> Iterator[Check]:
         def sign_in() -> str:
@@ -120,7 +127,7 @@ class VertexBackend:
             self._session(scope).renew_token()
             return f"The connection {self._conn_id!r} signs in, for the project {scope['project']}."
 
-        credentials = doctor.check("credentials", sign_in)
+        credentials = Check.of("credentials", sign_in)
         yield credentials
         if credentials.passed:
             scope = self._scope_of_options(where)
@@ -138,8 +145,8 @@ class VertexBackend:
     def _scope(self, project: str | None, region: str, chain: tuple[str, ...]) -> Scope:
         scope = {"region": region, "impersonation_chain": ",".join(chain)}
         if not (project := project or self._session(scope).project):
-            fix = f"is needed, since the connection {self._conn_id!r} names no project. Give one."
-            raise BadArgument("project", None, fix)
+            fault = f"is needed, since the connection {self._conn_id!r} names no project."
+            raise BadArgument("project", None, fault, "Give one.")
         return {"project": project, **scope}
 
     def _session(self, scope: Scope) -> Session:
@@ -178,9 +185,7 @@ class VertexBackend:
 
 
 def _read_all(scope: Scope, jobs: list[Message]) -> list[JobStatus]:
-    """Give the oldest first. A job whose labels someone has damaged is no longer ours."""
-    now, found = clock.now(), []
-    for job in jobs:
-        with contextlib.suppress(ValueError):
-            found.append(states.read_status(scope, job, now))
+    """Give the oldest first."""
+    now, ours = clock.now(), [job for job in jobs if is_ours(job.display_name, job.labels)]
+    found = [states.read_status(scope, job, now) for job in ours]
     return sorted(found, key=lambda status: (status.created, status.job.id))

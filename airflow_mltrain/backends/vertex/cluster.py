@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from airflow_mltrain.backends.vertex import machines, ml_engine
-from airflow_mltrain.backends.vertex.machines import Machine, Needs
-from airflow_mltrain.errors import BadArgument
+from airflow_mltrain.model.errors import BadArgument
+
+from . import machines, ml_engine
+from .machines import Machine, Needs
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Cluster:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wishes:
+class MachineArguments:
     """The operator's arguments about machines, under their own names."""
 
     needs: Needs
@@ -61,70 +62,64 @@ class Wishes:
     parameter_server_machine: str | None = None
 
 
-def arrange(wishes: Wishes) -> Cluster:
-    workers = _count_workers(wishes)
-    if wishes.scale_tier and (
-        tier := ml_engine.parse_tier(wishes.scale_tier, workers, _decided_by_a_tier(wishes))
+def arrange(given: MachineArguments) -> Cluster:
+    workers = _count_workers(given)
+    if given.scale_tier and (
+        tier := ml_engine.parse_tier(given.scale_tier, workers, _decided_by_a_tier(given))
     ):
-        cluster = arrange(Wishes(needs=wishes.needs, **tier._asdict()))
-        return replace(cluster, origin=f"ML Engine's tier {wishes.scale_tier}")
-    if wishes.worker_machine and not workers:
-        raise BadArgument(
-            "worker_machine", wishes.worker_machine, "has no workers to apply to. Add nodes=2."
-        )
-    if wishes.parameter_server_machine and not wishes.parameter_server_count:
-        raise BadArgument(
-            "parameter_server_machine",
-            wishes.parameter_server_machine,
-            "has no parameter servers to apply to. Add parameter_server_count=1.",
-        )
-    needs, origin = wishes.needs, ""
-    if wishes.machine:
-        primary = _machine("machine", wishes.machine, needs)
-        origin = f"ML Engine's {wishes.machine}" if primary.name != wishes.machine else ""
+        cluster = arrange(MachineArguments(needs=given.needs, **tier._asdict()))
+        return replace(cluster, origin=f"ML Engine's tier {given.scale_tier}")
+    if given.worker_machine and not workers:
+        fault = "has no workers to apply to."
+        raise BadArgument("worker_machine", given.worker_machine, fault, "Add nodes=2.")
+    if given.parameter_server_machine and not given.parameter_server_count:
+        fault = "has no parameter servers to apply to."
+        fix = "Add parameter_server_count=1."
+        raise BadArgument("parameter_server_machine", given.parameter_server_machine, fault, fix)
+    needs, origin = given.needs, ""
+    if given.machine:
+        primary = _machine("machine", given.machine, needs)
+        origin = f"ML Engine's {given.machine}" if primary.name != given.machine else ""
     else:
         primary = machines.smallest(needs)
         origin = f"the smallest that fits {needs}" if str(needs) else "the smallest machine"
     return Cluster(
         primary=primary,
         worker=(
-            _machine("worker_machine", wishes.worker_machine, needs)
-            if wishes.worker_machine
+            _machine("worker_machine", given.worker_machine, needs)
+            if given.worker_machine
             else primary
         ),
         parameter_server=_machine(
-            "parameter_server_machine", wishes.parameter_server_machine or "standard", Needs()
+            "parameter_server_machine", given.parameter_server_machine or "standard", Needs()
         ),
         workers=workers,
-        parameter_servers=wishes.parameter_server_count,
+        parameter_servers=given.parameter_server_count,
         origin=origin,
     )
 
 
-def _count_workers(wishes: Wishes) -> int:
-    if wishes.worker_count is None:
-        return wishes.nodes - 1
-    if wishes.nodes not in (1, wishes.worker_count + 1):
-        raise BadArgument(
-            "worker_count",
-            wishes.worker_count,
-            f"contradicts nodes={wishes.nodes}, which counts the master too. Give one of the two.",
-        )
-    return wishes.worker_count
+def _count_workers(given: MachineArguments) -> int:
+    if given.worker_count is None:
+        return given.nodes - 1
+    if given.nodes not in (1, given.worker_count + 1):
+        fault = f"contradicts nodes={given.nodes}, which counts the master too."
+        raise BadArgument("worker_count", given.worker_count, fault, "Give one of the two.")
+    return given.worker_count
 
 
-def _decided_by_a_tier(wishes: Wishes) -> dict[str, object]:
-    given: dict[str, object] = {
-        "nodes": wishes.nodes > 1 and wishes.nodes,
-        "worker_count": wishes.worker_count,
-        "machine": wishes.machine,
-        "worker_machine": wishes.worker_machine,
-        "parameter_server_count": wishes.parameter_server_count,
-        "parameter_server_machine": wishes.parameter_server_machine,
-        "gpus": wishes.needs.gpus,
-        "gpu_type": wishes.needs.gpu_type,
+def _decided_by_a_tier(given: MachineArguments) -> dict[str, object]:
+    decided: dict[str, object] = {
+        "nodes": given.nodes > 1 and given.nodes,
+        "worker_count": given.worker_count,
+        "machine": given.machine,
+        "worker_machine": given.worker_machine,
+        "parameter_server_count": given.parameter_server_count,
+        "parameter_server_machine": given.parameter_server_machine,
+        "gpus": given.needs.gpus,
+        "gpu_type": given.needs.gpu_type,
     }
-    return {argument: value for argument, value in given.items() if value}
+    return {argument: value for argument, value in decided.items() if value}
 
 
 def _machine(argument: str, name: str, needs: Needs) -> Machine:

@@ -1,39 +1,30 @@
 """What `mltrain doctor` checks in a Google Cloud project."""
 
-import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from airflow_mltrain import clock
 from airflow_mltrain.backends.base import Check
-from airflow_mltrain.backends.vertex import bucket, logs
-from airflow_mltrain.backends.vertex.jobs import CustomJobs
-from airflow_mltrain.backends.vertex.session import Session, google_errors
-from airflow_mltrain.errors import Refused, Unavailable
-from airflow_mltrain.handles import Json
-from airflow_mltrain.naming import VERSION_LABEL
-from airflow_mltrain.urls import parse_url
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.errors import Refused
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.naming import VERSION_LABEL
+from airflow_mltrain.model.urls import parse_url
+from airflow_mltrain.storage.store import probe
+
+from . import logs
+from .bucket import Folder
+from .jobs import CustomJobs
+from .session import Session, google_errors
 
 _PERMISSIONS = [f"aiplatform.customJobs.{verb}" for verb in ("create", "get", "list", "cancel")]
 _QUOTA_PREFIX = "aiplatform.googleapis.com/custom_model_training_"
 
 
 def run(session: Session, project: str, region: str, storage: str | None) -> Iterator[Check]:
-    yield check("Vertex AI", lambda: _service(session, project, region))
-    yield check("permissions", lambda: _permissions(session, project))
-    yield check("quota", lambda: _quota(session, project, region))
-    yield check("logs", lambda: _logs(session, project))
-    yield check("storage", lambda: _storage(session, storage))
-
-
-def check(subject: str, probe: Callable[[], str]) -> Check:
-    """A probe says what it found, or raises an error whose message ends with the fix."""
-    try:
-        return Check(subject, True, probe())
-    except Unavailable as error:
-        return Check(subject, False, str(error), "Check the network, and try again.")
-    except Refused as error:
-        problem, _, fix = str(error).rstrip().rpartition(". ")
-        return Check(subject, False, f"{problem}.", fix) if problem else Check(subject, False, fix)
+    yield Check.of("Vertex AI", lambda: _service(session, project, region))
+    yield Check.of("permissions", lambda: _permissions(session, project))
+    yield Check.of("quota", lambda: _quota(session, project, region))
+    yield Check.of("logs", lambda: _logs(session, project))
+    yield Check.of("storage", lambda: _storage(session, storage))
 
 
 def _service(session: Session, project: str, region: str) -> str:
@@ -51,10 +42,8 @@ def _permissions(session: Session, project: str) -> str:
     if missing := [
         each for each in _PERMISSIONS if each not in reply.json().get("permissions", [])
     ]:
-        raise Refused(
-            f"The connection's account lacks {', '.join(missing)}. "
-            f"Give it roles/aiplatform.user on {project}."
-        )
+        fix = f"Give it roles/aiplatform.user on {project}."
+        raise Refused(f"The connection's account lacks {', '.join(missing)}.", fix)
     return "The account may create, read, list and cancel custom jobs."
 
 
@@ -70,10 +59,8 @@ def _quota(session: Session, project: str, region: str) -> str:
         if limit
     ]
     if not granted:
-        raise Refused(
-            f"{project} has no quota for custom training in {region}. "
-            "Ask for some under IAM & Admin > Quotas, or choose another region."
-        )
+        fix = "Ask for some under IAM & Admin > Quotas, or choose another region."
+        raise Refused(f"{project} has no quota for custom training in {region}.", fix)
     return f"Training quota in {region}: {', '.join(granted)}. Any other is zero."
 
 
@@ -106,14 +93,7 @@ def _logs(session: Session, project: str) -> str:
 def _storage(session: Session, storage: str | None) -> str:
     url = parse_url("storage", storage) if storage else None
     if url is None or url.kind != "gs":
-        raise Refused(
-            "No place in Cloud Storage is named, and a job needs one for its code and result. "
-            "Pass --storage gs://BUCKET/runs, or set [mltrain] storage."
-        )
-    probe = url / f"mltrain-doctor-{secrets.token_hex(8)}"
-    bucket.write_once(session, probe, b"probe")
-    try:
-        bucket.read(session, probe)
-    finally:
-        bucket.delete(session, probe)
+        problem = "No place in Cloud Storage is named, and a job needs one for its code and result."
+        raise Refused(problem, "Pass --storage gs://BUCKET/runs, or set [mltrain] storage.")
+    probe(Folder(session, url))
     return f"The account may write, read and delete in {url}. The job's own account needs that too."

@@ -8,14 +8,9 @@ from google.cloud.aiplatform_v1.services.job_service import JobServiceClient
 from google.cloud.aiplatform_v1.services.job_service.transports import JobServiceRestTransport
 from google.cloud.aiplatform_v1.types import CustomJob, ListCustomJobsRequest
 
-from airflow_mltrain.backends.vertex.session import (
-    TIMEOUT,
-    NotFound,
-    Session,
-    Throttled,
-    google_errors,
-)
-from airflow_mltrain.errors import Reason, TrainingFailed, Unavailable
+from airflow_mltrain.model.errors import Reason, TrainingFailed, Unavailable
+
+from .session import TIMEOUT, NotFound, Session, Throttled, google_errors
 
 Message = Any
 """A `CustomJob` as plain protobuf, which holds a state that it does not know without a warning."""

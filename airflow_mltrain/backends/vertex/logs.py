@@ -5,12 +5,13 @@ import re
 from collections import defaultdict
 from datetime import UTC, datetime
 
-from airflow_mltrain import clock
-from airflow_mltrain.backends.vertex.session import Session, Throttled, google_errors
-from airflow_mltrain.errors import Refused
-from airflow_mltrain.handles import Json
-from airflow_mltrain.launcher.report import log_folder
-from airflow_mltrain.status import JobRef, LogChunk
+from airflow_mltrain.launcher.protocol import paths
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.errors import Refused
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.status import JobRef, LogChunk
+
+from .session import Session, Throttled, google_errors
 
 READS_PER_MINUTE = 40.0
 """For one process. It leaves some of the quota to people who read logs by hand."""
@@ -46,10 +47,10 @@ class ProjectLogs:
             return None if ended and _can_use_storage(job, cursor) else LogChunk({}, cursor)
         now = clock.now()
         live = [job_id for ids in self._live_by_region.values() for job_id in ids]
-        place = live.index(job.id) if job.id in live else 0
+        position = live.index(job.id) if job.id in live else 0
         # Counted from now, a job that has queued for its turn in this process would wait twice.
         self._first_read = self._first_read or now
-        cursor = {"turn": self._first_read + place * _SECONDS_FOR_EACH_JOB, **cursor}
+        cursor = {"turn": self._first_read + position * _SECONDS_FOR_EACH_JOB, **cursor}
         if ended:
             cursor = {"ended": now, **cursor}
         elif now < self._throttled_until or (len(live) > 1 and now < cursor["turn"]):
@@ -164,5 +165,5 @@ def _can_use_storage(job: JobRef, cursor: Json) -> bool:
 
 def _without_live_log(job: JobRef, error: Refused) -> str:
     records = job.notes.get("records")
-    stored = f" Its log is stored in {records}/{log_folder(job.identity.name)}." if records else ""
+    stored = f" Its log is stored in {records}/{paths.logs(job.identity.name)}." if records else ""
     return f"{error} The training goes on without a live log.{stored}\n"

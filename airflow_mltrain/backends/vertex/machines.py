@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from airflow_mltrain.errors import BadArgument
-from airflow_mltrain.units import show_size
+from airflow_mltrain.model.errors import BadArgument
+from airflow_mltrain.model.units import show_size
 
 T4, P4, P100, V100 = (f"NVIDIA_TESLA_{name}" for name in ("T4", "P4", "P100", "V100"))
 
@@ -119,7 +119,7 @@ def parse_gpu_type(name: str, value: object) -> str:
     if found := _GPU_TYPES.get(_GPU_NICKNAMES.get(short, short)):
         return found
     problem = "is retired" if short == "K80" else "is not a GPU that Vertex AI trains on"
-    raise BadArgument(name, value, f"{problem}. Write one of {', '.join(_GPU_TYPES)}.")
+    raise BadArgument(name, value, f"{problem}.", f"Write one of {', '.join(_GPU_TYPES)}.")
 
 
 def smallest(needs: Needs) -> Machine:
@@ -133,8 +133,9 @@ def smallest(needs: Needs) -> Machine:
         raise BadArgument(
             "gpus",
             gpus,
-            f"is not a number of {gpu_type} that one node can have. Write {_either(counts)}, "
-            "choose another gpu_type=, or spread the GPUs over several nodes=.",
+            f"is not a number of {gpu_type} that one node can have.",
+            f"Write {_either(counts)}, choose another gpu_type=, or spread the GPUs over several "
+            "nodes=.",
         )
     if fitting := [name for name in offered if _SIZES[name].holds(needs)]:
         return Machine(min(fitting, key=_weight), gpu_type, gpus)
@@ -145,7 +146,8 @@ def smallest(needs: Needs) -> Machine:
 def named(argument: str, name: str, needs: Needs) -> Machine:
     """Give the machine of this name its GPUs, and check that it meets the needs."""
     if not re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)+", name):
-        raise BadArgument(argument, name, "is not a machine type. Write it like 'n1-standard-8'.")
+        fix = "Write it like 'n1-standard-8'."
+        raise BadArgument(argument, name, "is not a machine type.", fix)
     size = _SIZES.get(name)
     if size and size.gpu_type:
         needs = replace(
@@ -160,8 +162,9 @@ def named(argument: str, name: str, needs: Needs) -> Machine:
         raise BadArgument(
             argument,
             name,
-            f"cannot have {machine.gpus} {gpu_type}. {_gpus_of(name)} Change gpus= or gpu_type=, "
-            f"or leave {argument}= out to get the smallest machine that fits.",
+            f"cannot have {machine.gpus} {gpu_type}. {_gpus_of(name)}",
+            f"Change gpus= or gpu_type=, or leave {argument}= out to get the smallest machine "
+            "that fits.",
         )
     if not size.holds(needs):
         raise _too_small(machine, needs, f"the {argument}")
@@ -194,13 +197,12 @@ def _weight(name: str) -> float:
 
 def _too_small(machine: Machine, needs: Needs, role: str) -> BadArgument:
     size = _SIZES[machine.name]
-    fix = (
-        f"is more than {role}, {machine}, has: {size.cpus} CPUs and "
-        f"{show_size(size.gib * _GIB)}. Ask for less, or for another machine or more GPUs."
-    )
+    has = f"{size.cpus} CPUs and {show_size(size.gib * _GIB)}"
+    fault = f"is more than {role}, {machine}, has: {has}."
+    fix = "Ask for less, or for another machine or more GPUs."
     if (needs.cpus or 0) > size.cpus:
-        return BadArgument("cpus", needs.cpus, fix)
-    return BadArgument("memory", show_size(needs.memory or 0), fix)
+        return BadArgument("cpus", needs.cpus, fault, fix)
+    return BadArgument("memory", show_size(needs.memory or 0), fault, fix)
 
 
 def _either(counts: set[int]) -> str:

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from airflow_mltrain.backends.vertex.machines import P100, T4, V100, Machine
-from airflow_mltrain.errors import BadArgument
+from airflow_mltrain.model.errors import BadArgument
+
+from .machines import P100, T4, V100, Machine
 
 MACHINES = {
     "standard": Machine("n1-standard-4"),
@@ -24,9 +25,11 @@ MACHINES = {
     "complex_model_l_v100": Machine("n1-standard-32", V100, 8),
 }
 _WITHOUT_SUCCESSOR = {
-    "complex_model_l_gpu": "had eight K80s, which are retired. Write 'complex_model_m_gpu' for "
-    "four T4s, or 'complex_model_l_v100' for eight V100s.",
-    "cloud_tpu": "is a TPU. Name a TPU machine type, and give its topology in overrides=.",
+    "complex_model_l_gpu": (
+        "had eight K80s, which are retired.",
+        "Write 'complex_model_m_gpu' for four T4s, or 'complex_model_l_v100' for eight V100s.",
+    ),
+    "cloud_tpu": ("is a TPU.", "Name a TPU machine type, and give its topology in overrides=."),
 }
 
 
@@ -48,7 +51,7 @@ _TIERS = {
 def translate_machine(argument: str, name: str) -> Machine | None:
     """Give what an ML Engine machine is now, or None if this is not one of its names."""
     if name in _WITHOUT_SUCCESSOR:
-        raise BadArgument(argument, name, _WITHOUT_SUCCESSOR[name])
+        raise BadArgument(argument, name, *_WITHOUT_SUCCESSOR[name])
     return MACHINES.get(name)
 
 
@@ -62,24 +65,22 @@ def parse_tier(value: object, workers: int, others: Mapping[str, object]) -> Tie
         return None
     if name not in _TIERS:
         known = ", ".join([*_TIERS, "CUSTOM"])
-        raise BadArgument("scale_tier", value, f"is not a scale tier. Write one of {known}.")
+        raise BadArgument("scale_tier", value, "is not a scale tier.", f"Write one of {known}.")
     tier = _TIERS[name]
     if not others:
         return tier
     given = ", ".join(f"{argument}={each!r}" for argument, each in others.items())
     if workers and not tier.worker_count:
-        raise BadArgument(
-            "scale_tier",
-            value,
-            f"is one machine with no workers, which contradicts {given}. "
-            + _what_was_meant(tier, workers, "nodes" if "nodes" in others else "worker_count"),
-        )
+        fault = f"is one machine with no workers, which contradicts {given}."
+        fix = _what_was_meant(tier, workers, "nodes" if "nodes" in others else "worker_count")
+        raise BadArgument("scale_tier", value, fault, fix)
     spelled = ", ".join(f"{field}={each!r}" for field, each in tier._asdict().items() if each)
     raise BadArgument(
         "scale_tier",
         value,
-        f"decides the machines itself, which contradicts {given}. Remove that, or write "
-        f"scale_tier='CUSTOM' and change what you need in the tier's own values: {spelled}.",
+        f"decides the machines itself, which contradicts {given}.",
+        "Remove that, or write scale_tier='CUSTOM' and change what you need in the tier's own "
+        f"values: {spelled}.",
     )
 
 

@@ -8,16 +8,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 
-from airflow_mltrain import clock
-from airflow_mltrain.backends.vertex.placement import Package, content_digest
-from airflow_mltrain.bundle import Bundle
-from airflow_mltrain.errors import BadArgument
-from airflow_mltrain.launch import Launch
-from airflow_mltrain.launcher.plan import Location, Plan
-from airflow_mltrain.secrets import SecretRef
-from airflow_mltrain.spec import JobSpec
-from airflow_mltrain.urls import Url
-from airflow_mltrain.zipapp import launcher_zipapp
+from airflow_mltrain.backends.zipapp import launcher_zipapp
+from airflow_mltrain.launcher.protocol import paths
+from airflow_mltrain.launcher.protocol.plan import Location, Plan
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.bundle import Bundle
+from airflow_mltrain.model.errors import BadArgument
+from airflow_mltrain.model.launch import Launch
+from airflow_mltrain.model.secrets import SecretRef
+from airflow_mltrain.model.spec import WRITTEN, JobSpec
+from airflow_mltrain.model.urls import Url
+from airflow_mltrain.storage.access import NodeAccess
+
+from .placement import Package, Placement, content_digest
 
 STARTER = "mltrain_starter"
 """The package form can only run a module, so this one, in a package of its own, runs a file."""
@@ -28,6 +31,7 @@ _STARTER_FILES = {
     f"{STARTER}.py": "import os, sys\nos.execv(sys.executable, [sys.executable, *sys.argv[1:]])\n",
 }
 _MOUNTS = ("/gcs/", "/mnt/")
+_STAGE_IT = "Copy it to 'gs://…' with StageData first."
 _TOKEN_PATH = "/computeMetadata/v1/instance/service-accounts/default/token"
 
 
@@ -43,17 +47,17 @@ class Project:
 class Files:
     """The files to upload before a job is created. Each is named after its content."""
 
-    def __init__(self, spec: JobSpec) -> None:
+    def __init__(self, spec: JobSpec[Placement]) -> None:
         self._spec = spec
         self.contents: dict[Url, bytes] = {}
 
     def launcher(self) -> Location:
-        return locate("storage", self._add("launcher.pyz", launcher_zipapp()))
+        return _locate("storage", self._add("launcher.pyz", launcher_zipapp()))
 
     def code(self) -> Location | None:
         if not isinstance(code := self._spec.code, Bundle):
             return None
-        return locate("storage", self._add("code.zip", code.content))
+        return _locate("storage", self._add("code.zip", code.content))
 
     def starter(self) -> Url:
         return self._add(f"{STARTER}-1.tar.gz", _starter())
@@ -64,65 +68,65 @@ class Files:
         return self._add(package.url.name, package.content)
 
     def _add(self, name: str, content: bytes) -> Url:
-        url = _require_records(self._spec) / "files" / content_digest(content) / name
+        url = _require_records(self._spec) / paths.upload(content_digest(content), name)
         self.contents[url] = content
         return url
 
 
-def locate(argument: str, url: Url) -> Location:
+def _mounted(argument: str, url: Url) -> str | None:
     if url.kind == "gs":
-        return Location("path", f"/gcs/{url.bucket}/{url.path}".rstrip("/"), str(url))
+        return f"/gcs/{url.bucket}/{url.path}".rstrip("/")
     if url.kind == "file" and url.path.startswith(_MOUNTS):
-        return Location("path", url.path, str(url))
-    if argument in ("output_uri", "checkpoint_uri"):
-        raise BadArgument(
-            argument, url, "is not a place that a Vertex AI job can write to. Write 'gs://…'."
-        )
-    if url.kind == "http" and not url.query:
-        return Location("http", str(url), str(url))
-    problem = (
-        "has a query, which may be a signature that anyone who sees the job could read"
-        if url.kind == "http"
-        else "is not a place that a Vertex AI job can read"
-    )
-    raise BadArgument(argument, url, f"{problem}. Copy it to 'gs://…' with StageData first.")
+        return url.path
+    if argument in WRITTEN:
+        fault = "is not a place that a Vertex AI job can write to."
+        raise BadArgument(argument, url, fault, "Write 'gs://…'.")
+    if url.kind == "http" and url.query:
+        fault = "has a query, which may be a signature that anyone who sees the job could read."
+        raise BadArgument(argument, url, fault, _STAGE_IT)
+    return None
 
 
-def plan(launch: Launch, project: Project, files: Files) -> Plan:
+def _locate(argument: str, url: Url) -> Location:
+    out_of_reach = "is not a place that a Vertex AI job can read.", _STAGE_IT
+    return NodeAccess(mounted=_mounted, out_of_reach=out_of_reach).locate(argument, url)
+
+
+def plan(launch: Launch[Placement], project: Project, files: Files) -> Plan:
     """The plan of the nodes that train."""
     spec = launch.spec
     _require_records(spec)
-    common = launch.plan(locate, files.code())
-    token_url = project.metadata_server and project.metadata_server + _TOKEN_PATH
+    metadata_server = project.metadata_server or "http://metadata.google.internal"
     return replace(
-        common,
+        launch.plan(_locate, files.code()),
         secrets=secret_versions(spec.secrets, project.id),
         nodes=spec.placement.cluster.ranks,
-        cluster="vertex",
+        cluster_spec_env="CLUSTER_SPEC",
         instance_env="CLOUD_ML_JOB_ID",
         meeting_timeout=spec.max_queue_time,
         work_dir="/var/tmp/mltrain",
         # Vertex AI has no limit on queueing, so a job that nobody watches may start days late.
         deadline=clock.now() + spec.max_queue_time + launch.run_limit,
-        secret_manager=project.secret_manager or common.secret_manager,
-        google_token_url=token_url or common.google_token_url,
+        secret_manager=project.secret_manager or "https://secretmanager.googleapis.com",
+        google_token_url=metadata_server + _TOKEN_PATH,
     )
 
 
 def for_parameter_server(of_ranks: Plan) -> Plan:
     """It runs until Vertex AI ends the job, so no rank waits for it and it keeps nothing."""
-    return replace(of_ranks, nodes=1, records=None, output=None, checkpoints=None)
+    return replace(of_ranks, nodes=1, records=None, successes=None, output=None, checkpoints=None)
 
 
-def _require_records(spec: JobSpec) -> Url:
+def _require_records(spec: JobSpec[Placement]) -> Url:
     records = spec.records
     if records is None or records.kind != "gs":
         raise BadArgument(
             "storage",
             spec.storage,
-            "is not in Cloud Storage, through which a Vertex AI job gets its launcher and "
-            "code, and gives its result. Write it like 'gs://BUCKET/runs' (or job_dir=), or "
-            "pass launcher=False to run an image bare.",
+            "is not in Cloud Storage, through which a Vertex AI job gets its launcher and code, "
+            "and gives its result.",
+            "Write it like 'gs://BUCKET/runs' (or job_dir=), or pass launcher=False to run an "
+            "image bare.",
         )
     return records
 
@@ -136,18 +140,18 @@ def secret_versions(secrets: Mapping[str, SecretRef], project: str) -> dict[str,
                 argument,
                 str(reference),
                 "would put the secret's value in the job's spec, where anyone who sees the job "
-                "can read it. Keep it in Secret Manager, and write 'gsm:NAME'.",
+                "can read it.",
+                "Keep it in Secret Manager, and write 'gsm:NAME'.",
             )
         found = re.fullmatch(
             r"(?:projects/([^/]+)/secrets/)?([\w-]+)(?:/(?:versions/)?([\w-]+))?", reference.target
         )
         if not found:
-            raise BadArgument(
-                argument,
-                str(reference),
-                "names no secret. Write 'gsm:NAME', 'gsm:NAME/VERSION' or "
-                "'gsm:projects/PROJECT/secrets/NAME/versions/VERSION'.",
+            fix = (
+                "Write 'gsm:NAME', 'gsm:NAME/VERSION' or "
+                "'gsm:projects/PROJECT/secrets/NAME/versions/VERSION'."
             )
+            raise BadArgument(argument, str(reference), "names no secret.", fix)
         owner, name, version = found[1] or project, found[2], found[3] or "latest"
         versions[variable] = f"gsm:projects/{owner}/secrets/{name}/versions/{version}"
     return versions

@@ -1,34 +1,34 @@
 """What a later worker must know of a job. Labels cannot hold a URL, so a variable does."""
 
-import json
+import contextlib
 
-from airflow_mltrain.backends.vertex.jobs import Message
-from airflow_mltrain.handles import Json
-from airflow_mltrain.launch import Launch
+from airflow_mltrain.model.formats import Format, Json, Unreadable
+from airflow_mltrain.model.launch import Launch
+
+from .jobs import Message
+from .placement import Placement
 
 VARIABLE = "MLTRAIN_JOB_NOTES"
 
-_VERSION = 1
+
+class _Notes(Format, frozen=True):
+    records: str | None
+    storage_conn_id: str | None
+    max_queue_time: float
+    limit_reason: str
 
 
-def write(launch: Launch) -> str:
+def write(launch: Launch[Placement]) -> str:
     spec = launch.spec
-    return json.dumps(
-        {
-            "version": _VERSION,
-            "records": str(spec.records) if spec.launcher else None,
-            "storage_conn_id": spec.storage_conn_id,
-            "max_queue_time": spec.max_queue_time,
-            "limit_reason": launch.limit_reason,
-        }
-    )
+    records = str(spec.records) if spec.launcher else None
+    return _Notes(records, spec.storage_conn_id, spec.max_queue_time, launch.limit_reason).to_text()
 
 
 def read(job: Message) -> Json:
-    """Give the notes, or none for a job that was listed without its spec."""
+    """Give the notes, or none if they cannot be read or the job was listed without its spec."""
     for pool in job.job_spec.worker_pool_specs[:1]:
         for variable in (*pool.container_spec.env, *pool.python_package_spec.env):
             if variable.name == VARIABLE:
-                found: Json = json.loads(variable.value)
-                return found if found.pop("version", None) == _VERSION else {}
+                with contextlib.suppress(Unreadable):
+                    return _Notes.read(variable.value).to_json()
     return {}

@@ -7,12 +7,13 @@ from typing import Any
 from google.cloud.aiplatform_v1.types import CustomJob
 from google.protobuf import json_format
 
-from airflow_mltrain.backends.vertex import notes
-from airflow_mltrain.backends.vertex.jobs import Message
-from airflow_mltrain.errors import BadArgument
-from airflow_mltrain.handles import Json
-from airflow_mltrain.naming import LABEL_PREFIX
-from airflow_mltrain.overrides import merge
+from airflow_mltrain.model.errors import BadArgument
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.naming import LABEL_PREFIX
+from airflow_mltrain.model.overrides import merge
+
+from . import notes
+from .jobs import Message
 
 _POOLS = "workerPoolSpecs"
 
@@ -36,18 +37,18 @@ def apply_overrides(job: Json, overrides: Json) -> Json:
         problem = str(error).partition("\n")[0]
         raise BadArgument("overrides", "…", f"does not fit a CustomJob: {problem}") from None
     if harm := _harm(before, after):
-        raise BadArgument("overrides", "…", harm)
+        raise BadArgument("overrides", "…", *harm)
     return merged
 
 
-def _harm(before: Message, after: Message) -> str | None:
+def _harm(before: Message, after: Message) -> tuple[str, str] | None:
     if _our_labels(before) != _our_labels(after) or notes.read(before) != notes.read(after):
-        return "changes the labels or variables by which the job is found again. Leave those."
+        return "changes the labels or variables by which the job is found again.", "Leave those."
     limits = [job.job_spec.scheduling.timeout.seconds for job in (before, after)]
     if not 0 < limits[1] <= limits[0]:
-        return "lifts the job's timeout. Raise max_runtime= or max_cost= instead."
+        return "lifts the job's timeout.", "Raise max_runtime= or max_cost= instead."
     if _replica_counts(before) != _replica_counts(after):
-        return "changes the number of replicas. Set nodes= or parameter_server_count= instead."
+        return "changes the number of replicas.", "Set nodes= or parameter_server_count= instead."
     return None
 
 

@@ -5,40 +5,45 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from airflow_mltrain.backends.vertex.cluster import Cluster
-from airflow_mltrain.backends.vertex.machines import P4, P100, T4, V100
-from airflow_mltrain.errors import BadArgument
-from airflow_mltrain.units import parse_size
-from airflow_mltrain.urls import Url
+from airflow_mltrain.model.errors import BadArgument
+from airflow_mltrain.model.units import matching, parse_size
+from airflow_mltrain.model.urls import Url
 
-DEFAULT_REGION = "us-central1"
+from . import DEFAULT_REGION
+from .cluster import Cluster
+from .machines import P4, P100, T4, V100
 
-_ACCOUNT = r"[\w.+-]+@[\w.-]+"
-_ACCOUNT_EXAMPLE = "Write it like 'NAME@PROJECT.iam.gserviceaccount.com'."
-_SHAPES = {
-    "project": (
+_ACCOUNT = matching(
+    r"[\w.+-]+@[\w.-]+",
+    "is not an account's address.",
+    "Write it like 'NAME@PROJECT.iam.gserviceaccount.com'.",
+)
+_NAMES = {
+    "project": matching(
         r"([a-z0-9.-]+:)?[a-z][a-z0-9-]*|[0-9]+",
-        "is not a project's id or number. Write it like 'my-project', and not as its name.",
+        "is not a project's id or number.",
+        "Write it like 'my-project', and not as its name.",
     ),
-    "region": (
-        r"[a-z]+-[a-z]+[0-9]+",
-        "is not a region. Write it like 'us-central1', with no zone.",
+    "region": matching(
+        r"[a-z]+-[a-z]+[0-9]+", "is not a region.", "Write it like 'us-central1', with no zone."
     ),
-    "service_account": (_ACCOUNT, f"is not an account's address. {_ACCOUNT_EXAMPLE}"),
-    "impersonation_chain": (_ACCOUNT, f"is not an account's address. {_ACCOUNT_EXAMPLE}"),
-    "network": (
+    "service_account": _ACCOUNT,
+    "impersonation_chain": _ACCOUNT,
+    "network": matching(
         r"projects/[0-9]+/global/networks/[a-z][a-z0-9-]*",
-        "is not a network's full name. Write it like 'projects/123456789/global/networks/NAME', "
-        "with the project's number and not its id.",
+        "is not a network's full name.",
+        "Write it like 'projects/123456789/global/networks/NAME', with the project's number "
+        "and not its id.",
     ),
-    "encryption_key": (
+    "encryption_key": matching(
         r"projects/[^/]+/locations/[^/]+/keyRings/[^/]+/cryptoKeys/[^/]+",
-        "is not a key's full name. Write it like "
-        "'projects/PROJECT/locations/REGION/keyRings/RING/cryptoKeys/KEY'.",
+        "is not a key's full name.",
+        "Write it like 'projects/PROJECT/locations/REGION/keyRings/RING/cryptoKeys/KEY'.",
     ),
-    "python_module": (
+    "python_module": matching(
         r"(?!.*\.py$)[^\W\d]\w*(\.[^\W\d]\w*)*",
-        "is not a module's name. Write it like 'trainer.task', with no '.py'.",
+        "is not a module's name.",
+        "Write it like 'trainer.task', with no '.py'.",
     ),
 }
 _MOST_PACKAGES = 99  # Vertex AI takes 100, and one is the launcher's.
@@ -65,8 +70,6 @@ class Placement:
     impersonation_chain: tuple[str, ...] = ()
     packages: tuple[Package, ...] = ()
     python_module: str | None = None
-    args: tuple[str, ...] = ()
-    """For the module or the image's entrypoint. A command already ends with them."""
     spot: bool = False
     flex_start: bool = False
     disk: int | None = None
@@ -77,34 +80,24 @@ class Placement:
 
     def __post_init__(self) -> None:
         if self.spot and self.flex_start:
-            raise BadArgument(
-                "flex_start", True, "and spot=True are two ways to get machines. Choose one."
-            )
+            fault = "and spot=True are two ways to get machines."
+            raise BadArgument("flex_start", True, fault, "Choose one.")
         if self.flex_start:
             _check_flex_start(self.cluster)
         if self.encryption_key and f"/locations/{self.region}/" not in self.encryption_key:
-            raise BadArgument(
-                "encryption_key",
-                self.encryption_key,
-                f"is not in the job's region. Use a key in {self.region}, or change region=.",
-            )
+            fault = "is not in the job's region."
+            fix = f"Use a key in {self.region}, or change region=."
+            raise BadArgument("encryption_key", self.encryption_key, fault, fix)
 
 
 def _check_flex_start(cluster: Cluster) -> None:
     if cluster.primary.gpu_type in (None, T4, P4, P100, V100):
-        raise BadArgument(
-            "flex_start",
-            True,
-            f"is not offered for {cluster.primary}. Ask for L4, A100, H100, H200 or B200 GPUs "
-            "with gpu_type=, or leave flex_start= out.",
-        )
+        fix = "Ask for L4, A100, H100, H200 or B200 GPUs with gpu_type=, or leave flex_start= out."
+        raise BadArgument("flex_start", True, f"is not offered for {cluster.primary}.", fix)
     if any(count and machine != cluster.primary for machine, count in cluster.pools):
-        raise BadArgument(
-            "flex_start",
-            True,
-            f"needs the same machine for every node, and these differ: {cluster}. "
-            "Make them the same, or leave flex_start= out.",
-        )
+        fault = f"needs the same machine for every node, and these differ: {cluster}."
+        fix = "Make them the same, or leave flex_start= out."
+        raise BadArgument("flex_start", True, fault, fix)
 
 
 def content_digest(content: bytes) -> str:
@@ -113,11 +106,7 @@ def content_digest(content: bytes) -> str:
 
 def parse_name(name: str, value: object) -> str:
     """Check one of Google's names against the shape that the argument of this name takes."""
-    pattern, fix = _SHAPES[name]
-    text = str(value).strip()
-    if isinstance(value, bool) or not re.fullmatch(pattern, text):
-        raise BadArgument(name, value, fix)
-    return text
+    return _NAMES[name](name, value if isinstance(value, bool) else str(value).strip())
 
 
 def parse_chain(name: str, value: object) -> tuple[str, ...]:
@@ -130,20 +119,22 @@ def parse_disk(name: str, value: object) -> int:
     decimal = re.fullmatch(r"([0-9.]+) *([gt])b?", str(value).strip(), re.IGNORECASE)
     gib = -(-parse_size(name, f"{decimal[1]}{decimal[2]}i" if decimal else value) // 2**30)
     if gib not in _DISK_GIB:
-        raise BadArgument(name, value, "is not a boot disk's size. Write '100GB' to '64000GB'.")
+        raise BadArgument(name, value, "is not a boot disk's size.", "Write '100GB' to '64000GB'.")
     return gib
 
 
 def check_packages(name: str, urls: list[Url]) -> None:
     if len(urls) > _MOST_PACKAGES:
-        raise BadArgument(name, "…", f"has {len(urls)} packages. Give at most {_MOST_PACKAGES}.")
+        fix = f"Give at most {_MOST_PACKAGES}."
+        raise BadArgument(name, "…", f"has {len(urls)} packages.", fix)
     for url in urls:
         if url.kind not in ("gs", "file") or not url.name.endswith(_PACKAGE_ENDINGS):
             raise BadArgument(
                 name,
                 str(url),
-                "is not a built package in Cloud Storage or on the worker. Write it like "
-                "'gs://BUCKET/trainer-0.1.tar.gz'. For a plain folder, use code= instead.",
+                "is not a built package in Cloud Storage or on the worker.",
+                "Write it like 'gs://BUCKET/trainer-0.1.tar.gz'. For a plain folder, use code= "
+                "instead.",
             )
 
 
@@ -153,5 +144,5 @@ def load_package(name: str, url: Url) -> Package:
     try:
         return Package(url, Path(url.path).read_bytes())
     except OSError as error:
-        fix = f"cannot be read: {error.strerror}. A relative path starts at the DAG file's folder."
-        raise BadArgument(name, url.path, fix) from None
+        fix = "A relative path starts at the DAG file's folder."
+        raise BadArgument(name, url.path, f"cannot be read: {error.strerror}.", fix) from None

@@ -4,31 +4,34 @@ import math
 import re
 from dataclasses import replace
 
-from airflow_mltrain.backends.vertex import node, notes
-from airflow_mltrain.backends.vertex.machines import Machine
-from airflow_mltrain.backends.vertex.node import Files, Project
-from airflow_mltrain.backends.vertex.overrides import apply_overrides
-from airflow_mltrain.backends.vertex.placement import Placement
-from airflow_mltrain.errors import BadArgument
-from airflow_mltrain.handles import Json
-from airflow_mltrain.launch import Launch
-from airflow_mltrain.launcher.plan import Plan
+from airflow_mltrain.launcher.protocol import paths
+from airflow_mltrain.launcher.protocol.plan import Plan
+from airflow_mltrain.model import hyperparameters
+from airflow_mltrain.model.errors import BadArgument
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.launch import Launch
+
+from . import node, notes
+from .machines import Machine
+from .node import Files, Project
+from .overrides import apply_overrides
+from .placement import Placement
 
 _PLAN_VARIABLE = "MLTRAIN_PLAN"
 _PARAMETER_SERVER_POOL = 2
 _LONGEST_FLEX_START = 7 * 86400
-_LONGEST_TEXT = 100_000
+_LONGEST_PLAN = 131_000  # Linux starts no program with a variable of 128 KiB, its name included.
 _MOST_LABELS = 64
 _MOST_VARIABLES = 100
 
 
-def build(launch: Launch, project: Project, files: Files) -> Json:
+def build(launch: Launch[Placement], project: Project, files: Files) -> Json:
     """Give the `CustomJob`, and add to `files` what it needs to find in the bucket."""
     spec = launch.spec
-    placement: Placement = spec.placement
+    placement = spec.placement
     if not spec.image:
         example = "a prebuilt training image" if placement.python_module else "a container image"
-        raise BadArgument("image", None, f"is needed on Vertex AI. Name {example}.")
+        raise BadArgument("image", None, "is needed on Vertex AI.", f"Name {example}.")
     job = {
         "displayName": launch.identity.name,
         "labels": _labels(launch),
@@ -41,11 +44,20 @@ def build(launch: Launch, project: Project, files: Files) -> Json:
             baseOutputDirectory=_base_output_directory(launch),
         ),
     }
-    return apply_overrides(_without_blanks(**job), spec.overrides)
+    return _with_flags(apply_overrides(_without_blanks(**job), spec.overrides), launch)
 
 
-def _pools(launch: Launch, project: Project, files: Files) -> list[Json]:
-    placement: Placement = launch.spec.placement
+def _with_flags(job: Json, launch: Launch[Placement]) -> Json:
+    """With no launcher, the hyperparameters follow the `args`, also those that `overrides` gave."""
+    if launch.flags and not launch.spec.launcher:
+        for pool in job["jobSpec"]["workerPoolSpecs"]:
+            if task := pool.get("containerSpec") or pool.get("pythonPackageSpec"):
+                task["args"] = [*task.get("args", ()), *map(_inert, launch.flags)]
+    return job
+
+
+def _pools(launch: Launch[Placement], project: Project, files: Files) -> list[Json]:
+    placement = launch.spec.placement
     plan = node.plan(launch, project, files) if launch.spec.launcher else None
     pools: list[Json] = []
     for number, (machine, count) in enumerate(placement.cluster.pools):
@@ -67,10 +79,10 @@ def _machine(machine: Machine) -> Json:
     )
 
 
-def _task(launch: Launch, plan: Plan | None, files: Files) -> Json:
+def _task(launch: Launch[Placement], plan: Plan | None, files: Files) -> Json:
     """What a pool runs: the launcher with this plan or, with none, the user's own command."""
     spec = launch.spec
-    placement: Placement = spec.placement
+    placement = spec.placement
     env = [{"name": notes.VARIABLE, "value": _inert_json(notes.write(launch))}]
     packages = [files.package(package) for package in placement.packages]
     if plan:
@@ -79,7 +91,7 @@ def _task(launch: Launch, plan: Plan | None, files: Files) -> Json:
         packages += [files.starter()] if packages else []
     else:
         command, module = list(spec.command), placement.python_module or ""
-        args = list(placement.args) if packages or not command else []
+        args = list(spec.entrypoint_args) if packages or not command else []
         env += _bare_variables(launch)
     args = [_inert(arg) for arg in args]
     if packages:
@@ -100,30 +112,35 @@ def _task(launch: Launch, plan: Plan | None, files: Files) -> Json:
 
 def _plan_text(plan: Plan) -> str:
     text = _inert_json(plan.to_json())
-    if len(text) > _LONGEST_TEXT:
+    if len(text) > _LONGEST_PLAN:
         raise BadArgument(
             "command",
             "…",
-            f"comes to {len(text):,} characters with env, setup and requirements, and Vertex AI "
-            f"takes {_LONGEST_TEXT:,}. Move long text into a file in code=.",
+            f"comes to {len(text):,} characters with env, setup and requirements, and a variable "
+            f"holds {_LONGEST_PLAN:,}.",
+            "Move long text into a file in code=.",
         )
     return text
 
 
-def _bare_variables(launch: Launch) -> list[Json]:
-    env = launch.spec.env
+def _bare_variables(launch: Launch[Placement]) -> list[Json]:
+    env = launch.env
     for name in node.secret_versions(launch.spec.secrets, project=""):
-        fix = "needs the launcher to read it on the node. Give a command, and no launcher=False."
-        raise BadArgument(f"secrets[{name!r}]", str(launch.spec.secrets[name]), fix)
+        fault = "needs the launcher to read it on the node."
+        fix = "Give a command, and no launcher=False."
+        raise BadArgument(f"secrets[{name!r}]", str(launch.spec.secrets[name]), fault, fix)
     if len(env) >= _MOST_VARIABLES:
-        raise BadArgument(
-            "env", "…", f"has {len(env)} variables. With no launcher, give {_MOST_VARIABLES - 1}."
-        )
+        given = len(launch.spec.env)
+        most = _MOST_VARIABLES - 1 - (len(env) - given)
+        raise BadArgument("env", "…", f"has {given} variables. With no launcher, give {most}.")
     for name, value in env.items():
         if not value:
-            fix = "is empty, which Vertex AI refuses. Leave it out, or use the launcher."
-            raise BadArgument(f"env[{name!r}]", value, fix)
-    return [{"name": name, "value": _inert(value)} for name, value in env.items()]
+            fix = "Leave it out, or use the launcher."
+            raise BadArgument(f"env[{name!r}]", value, "is empty, which Vertex AI refuses.", fix)
+    return [
+        {"name": name, "value": (_inert_json if name == hyperparameters.VARIABLE else _inert)(text)}
+        for name, text in env.items()
+    ]
 
 
 def _inert(text: str) -> str:
@@ -136,17 +153,13 @@ def _inert_json(text: str) -> str:
     return text.replace("$", r"\u0024").replace("'", r"\u0027")
 
 
-def _scheduling(launch: Launch) -> Json:
+def _scheduling(launch: Launch[Placement]) -> Json:
     spec = launch.spec
-    placement: Placement = spec.placement
+    placement = spec.placement
     timeout = max(1, math.floor(launch.hard_limit))
     if placement.flex_start and timeout > _LONGEST_FLEX_START:
-        raise BadArgument(
-            "max_runtime",
-            spec.max_runtime,
-            "is too long for flex_start=True, which gives seven days, stopping included. "
-            "Write '167h' or less.",
-        )
+        fault = "is too long for flex_start=True, which gives seven days, stopping included."
+        raise BadArgument("max_runtime", spec.max_runtime, fault, "Write '167h' or less.")
     # Vertex AI reruns a command that crashes three times, unless the launcher stands between.
     is_restarted = spec.launcher or placement.spot
     return _without_blanks(
@@ -158,27 +171,28 @@ def _scheduling(launch: Launch) -> Json:
     )
 
 
-def _base_output_directory(launch: Launch) -> Json | None:
+def _base_output_directory(launch: Launch[Placement]) -> Json | None:
     """Scripts that were written for Vertex AI look for `AIP_MODEL_DIR`, which this sets."""
     records = launch.spec.records
     if records is None or records.kind != "gs":
         return None
-    folder = records / launch.identity.generation.token / "vertex"
+    folder = records / paths.of_the_service(launch.identity.generation.token, "vertex")
     return {"outputUriPrefix": f"gs://{folder.bucket}/{folder.path}"}
 
 
-def _labels(launch: Launch) -> dict[str, str]:
+def _labels(launch: Launch[Placement]) -> dict[str, str]:
     for name, value in launch.spec.labels.items():
         if not re.fullmatch(r"[a-z][a-z0-9_-]{0,62}=[a-z0-9_-]{0,63}", f"{name}={value}"):
             raise BadArgument(
                 f"labels[{name!r}]",
                 value,
-                "is not a label that Google Cloud takes. Use up to 63 lower-case letters, digits, "
-                "'_' and '-' for the name and for the value, and start the name with a letter.",
+                "is not a label that Google Cloud takes.",
+                "Use up to 63 lower-case letters, digits, '_' and '-' for the name and for the "
+                "value, and start the name with a letter.",
             )
     if (excess := len(launch.labels) - _MOST_LABELS) > 0:
         most = len(launch.spec.labels) - excess
-        raise BadArgument("labels", "…", f"has too many labels. Give at most {most}.")
+        raise BadArgument("labels", "…", "has too many labels.", f"Give at most {most}.")
     return launch.labels
 
 

@@ -13,8 +13,14 @@ from google.api_core import exceptions
 from google.auth.exceptions import GoogleAuthError, TransportError
 from google.auth.transport.requests import AuthorizedSession, Request
 
-from airflow_mltrain.connections import get_connection, mask
-from airflow_mltrain.errors import BadArgument, Refused, SignInExpired, Unavailable, retry_after
+from airflow_mltrain.config.connections import get_connection, mask
+from airflow_mltrain.model.errors import (
+    BadArgument,
+    Refused,
+    SignInExpired,
+    Unavailable,
+    retry_after,
+)
 
 TIMEOUT = 30.0
 
@@ -36,14 +42,12 @@ class Session:
     def __init__(
         self, conn_id: str, impersonation_chain: Sequence[str] = (), argument: str = "conn_id"
     ) -> None:
+        self.conn_id, self.impersonation_chain = conn_id, tuple(impersonation_chain)
         connection = get_connection(conn_id, argument)
         if connection.conn_type != _CONNECTION_TYPE:
-            raise BadArgument(
-                argument,
-                conn_id,
-                f"is a connection of type {connection.conn_type!r}. "
-                f"Name one of type {_CONNECTION_TYPE!r} (Google Cloud).",
-            )
+            fault = f"is a connection of type {connection.conn_type!r}."
+            fix = f"Name one of type {_CONNECTION_TYPE!r} (Google Cloud)."
+            raise BadArgument(argument, conn_id, fault, fix)
         try:
             with google_errors(f"sign in with the connection {conn_id!r}", None):
                 hook = GoogleBaseHook(conn_id, list(impersonation_chain) or None)
@@ -91,11 +95,11 @@ def google_errors(action: str, role: str | None) -> Iterator[None]:
         # Impersonation marks no failure as passing, and gives only the reply's text.
         if error.retryable or re.search(r'"code": ?(429|5\d\d)', str(error)):
             raise Unavailable(f"{start}: Google's sign-in does not answer: {error}") from None
-        raise Refused(
-            f"{start}: Google refused the sign-in: {error}. Check the connection's key and, with "
-            "impersonation_chain, that each account has roles/iam.serviceAccountTokenCreator "
-            "on the next."
-        ) from None
+        fix = (
+            "Check the connection's key and, with impersonation_chain, that each account has "
+            "roles/iam.serviceAccountTokenCreator on the next."
+        )
+        raise Refused(f"{start}: Google refused the sign-in: {error}.", fix) from None
 
 
 def _explain(error: exceptions.GoogleAPICallError, start: str, role: str | None) -> Exception:
@@ -114,7 +118,7 @@ def _explain(error: exceptions.GoogleAPICallError, start: str, role: str | None)
     if status == 404:
         return NotFound(message)
     if status == 403 and role and not re.search("has not been used|is disabled|billing", words):
-        return Refused(f"{message} Give the connection's account {role}.")
+        return Refused(message, f"Give the connection's account {role}.")
     return Refused(message)
 
 

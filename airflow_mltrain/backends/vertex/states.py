@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from google.cloud.aiplatform_v1.types import JobState, Scheduling
 
-from airflow_mltrain.backends.vertex import notes
-from airflow_mltrain.backends.vertex.jobs import Message
-from airflow_mltrain.errors import Reason
-from airflow_mltrain.naming import JobIdentity
-from airflow_mltrain.status import Failure, JobRef, JobStatus, Scope, State
+from airflow_mltrain.model.errors import Reason
+from airflow_mltrain.model.naming import JobIdentity
+from airflow_mltrain.model.status import Failure, JobRef, JobStatus, Scope, State
+
+from . import notes
+from .jobs import Message
 
 FINAL_STATES = (
     JobState.JOB_STATE_SUCCEEDED,
@@ -20,6 +21,7 @@ FINAL_STATES = (
 )
 FIELDS_OF_A_LIVE_JOB = (
     "name",
+    "display_name",
     "labels",
     "state",
     *(f"{at}_time" for at in ("create", "start", "update", "end")),
@@ -53,7 +55,6 @@ _REASONS = (
 
 
 def read_status(scope: Scope, job: Message, now: float) -> JobStatus:
-    """Labels that are not ours are a `ValueError`."""
     created, started = _moment(job, "create_time") or now, _moment(job, "start_time")
     ended = _moment(job, "end_time")
     is_over = job.state in FINAL_STATES or (job.state not in _LIVE_STATES and ended is not None)
@@ -105,7 +106,7 @@ def _reference(scope: Scope, job: Message, created: float, started: float | None
     return JobRef(
         scope=scope,
         id=job_id,
-        identity=JobIdentity.from_labels(dict(job.labels)),
+        identity=JobIdentity.read(job.display_name, dict(job.labels)),
         expires=latest_start + timeout if timeout else None,
         url=f"https://console.cloud.google.com/ai/platform/locations/{scope['region']}"
         f"/training/{job_id}?project={scope['project']}",

@@ -5,12 +5,13 @@ import re
 from argparse import Namespace
 from typing import Any
 
-from airflow_mltrain import connections
-from airflow_mltrain.cli.console import Console
-from airflow_mltrain.cli.render import dag_file
-from airflow_mltrain.cli.render.dry_run import DryRun
-from airflow_mltrain.cli.render.unknowns import Unknowns
-from airflow_mltrain.errors import BadArgument
+from airflow_mltrain.config import connections
+from airflow_mltrain.model.errors import BadArgument
+
+from ..console import Console
+from . import dag_file
+from .dry_run import DryRun
+from .unknowns import Unknowns
 
 _CREDENTIAL_FIELD = re.compile(r"(password|accountKey|sasKey)$", re.IGNORECASE)
 

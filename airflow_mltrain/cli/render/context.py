@@ -10,8 +10,9 @@ from typing import Any
 import pendulum
 from airflow.sdk.execution_time import macros
 
-from airflow_mltrain.cli.render.unknowns import Lookup, Unknowns
-from airflow_mltrain.errors import BadArgument
+from airflow_mltrain.model.errors import BadArgument
+
+from .unknowns import Lookup, Unknowns
 
 RUN_ID = "dry_run"
 _OF_A_REAL_RUN = (

@@ -1,15 +1,15 @@
 """Finds one of our tasks in a DAG file, which is loaded as Airflow loads it."""
 
-import importlib
 import re
 import sys
 from pathlib import Path
 from typing import Any
 
-from airflow_mltrain import settings
-from airflow_mltrain.cli.exits import Exit, Stop
-from airflow_mltrain.errors import BadArgument
+from airflow_mltrain.config import settings
+from airflow_mltrain.model.errors import BadArgument
 from airflow_mltrain.operators.base import Operator
+
+from ..exits import Exit, Stop
 
 
 def find_task(file: Path, task_id: str, dag_id: str | None) -> Any:
@@ -25,7 +25,7 @@ def find_task(file: Path, task_id: str, dag_id: str | None) -> Any:
         raise Stop(Exit.NOT_FOUND, f"{file} has no task {task_id!r}. {choices}")
     if len(found) > 1:
         names = ", ".join(task.dag_id for task in found)
-        raise BadArgument("task_id", task_id, f"is in several DAGs: {names}. Add --dag-id.")
+        raise BadArgument("task_id", task_id, f"is in several DAGs: {names}.", "Add --dag-id.")
     if not is_ours(found[0]):
         raise BadArgument("task_id", task_id, f"is not a task of airflow-mltrain. {choices}")
     return found[0]
@@ -37,16 +37,16 @@ def is_ours(task: Any) -> bool:
 
 def _load(file: Path) -> dict[str, Any]:
     if not file.is_file():
-        raise BadArgument("dag_file", str(file), "is not a file. Give the path of a .py file.")
+        raise BadArgument("dag_file", str(file), "is not a file.", "Give the path of a .py file.")
     # Where a DAG file finds the modules that lie beside it.
     for folder in (str(file.absolute().parent), settings.airflow_option("core", "dags_folder")):
         if folder not in sys.path:
             sys.path.append(folder)
     try:
-        module = importlib.import_module("airflow.dag_processing.dagbag")
+        from airflow.dag_processing.dagbag import DagBag
     except ImportError:  # Airflow 3.1
-        module = importlib.import_module("airflow.models.dagbag")
-    bag = module.DagBag(collect_dags=False)
+        from airflow.models.dagbag import DagBag  # type: ignore
+    bag = DagBag(collect_dags=False)
     dags = bag.process_file(str(file.absolute()), safe_mode=False)
     for trace in bag.import_errors.values():
         raise BadArgument("dag_file", str(file), f"cannot be loaded: {_gist(trace, file)}")

@@ -10,18 +10,24 @@ from typing import Any
 from airflow.sdk import XComArg
 from airflow.sdk.definitions._internal.expandinput import MappedArgument
 
-from airflow_mltrain import connections
-from airflow_mltrain.cli.render import context as contexts
-from airflow_mltrain.cli.render.dag_file import is_ours
-from airflow_mltrain.cli.render.fitting import GIVE_IT, fitted
-from airflow_mltrain.cli.render.unknowns import Unknown, Unknowns, words_in
-from airflow_mltrain.errors import BadArgument, Refused
-from airflow_mltrain.handles import Json
+from airflow_mltrain.config import connections
+from airflow_mltrain.lifecycle.handle import starred_hyperparameters
+from airflow_mltrain.model.errors import BadArgument, Refused
+from airflow_mltrain.model.formats import Json
 from airflow_mltrain.operators.base import Operator
+
+from . import context as contexts
+from .dag_file import is_ours
+from .fitting import GIVE_IT, fitted
+from .unknowns import Unknown, Unknowns, words_in
 
 log = logging.getLogger(__name__)
 
 _RETURN_VALUE = "return_value"
+_MAY_HOLD_SECRETS: dict[str, Callable[[Json], Json]] = {
+    "env": connections.without_masked,
+    "hyperparameters": starred_hyperparameters,
+}
 
 
 class DryRun:
@@ -33,7 +39,7 @@ class DryRun:
 
     def requests(self, task: Any, map_index: int) -> Json:
         if map_index and not _expand_input(task):
-            raise BadArgument("map_index", map_index, "is for a mapped task. Leave it out.")
+            raise BadArgument("map_index", map_index, "is for a mapped task.", "Leave it out.")
         self.map_index = map_index
         requests: Json = _Instance(self, task, map_index).ask("native_requests")
         return requests
@@ -81,8 +87,9 @@ class _Instance:
                 problem = self._run.unknowns.named(str(error)).rstrip(".")
                 raise BadArgument(name, written, f"cannot be rendered: {problem}.") from None
             setattr(operator, name, value)
-        if isinstance(env := getattr(operator, "env", None), dict):
-            setattr(operator, "env", _without_secrets(env))  # noqa: B010
+        for name, star in _MAY_HOLD_SECRETS.items():
+            if isinstance(given := getattr(operator, name, None), dict):
+                setattr(operator, name, _without_secrets(given, star))
         return operator
 
     def _unmapped(self) -> Any:
@@ -176,7 +183,7 @@ def _passing_unknowns(convert: Callable[..., Any]) -> Callable[..., Any]:
     )
 
 
-def _without_secrets(env: Json) -> Json:
+def _without_secrets(given: Json, star: Callable[[Json], Json]) -> Json:
     """Star what Airflow would in its rendered fields: a value under a name like `API_TOKEN`."""
-    starred = connections.without_masked(env)
-    return {name: each if words_in(each) else starred[name] for name, each in env.items()}
+    starred = star(given)
+    return {name: each if words_in(each) else starred[name] for name, each in given.items()}

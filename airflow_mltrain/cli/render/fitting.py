@@ -7,17 +7,18 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from airflow_mltrain.cli.render.unknowns import Unknowns, starts_unknown, words_in
-from airflow_mltrain.connections import LOCAL
-from airflow_mltrain.errors import BadArgument
+from airflow_mltrain import backends
+from airflow_mltrain.config.connections import LOCAL
+from airflow_mltrain.model.errors import BadArgument
+from airflow_mltrain.model.urls import Url
 from airflow_mltrain.operators.base import Operator
-from airflow_mltrain.urls import Url
+
+from .unknowns import Unknowns, starts_unknown, words_in
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 GIVE_IT = "Give a value with --var, --xcom or --conf."
-_SCHEMES = {"kubernetes": "s3://", "vertex": "gs://", "azure_batch": "abfs://"}
 
 
 def fitted(operator: Operator, use: Callable[[Operator], T], unknowns: Unknowns) -> T:
@@ -33,10 +34,11 @@ def fitted(operator: Operator, use: Callable[[Operator], T], unknowns: Unknowns)
             break
         except BadArgument as error:
             if not (name := _blamed(error, shapes)):
-                raise BadArgument(*(unknowns.named(str(part)) for part in error.args)) from None
+                parts = error.name, error.value, error.fault, error.fix or ""
+                raise BadArgument(*(unknowns.named(str(part)) for part in parts)) from None
             if shapes[name].pop(0) is None:
                 shown = unknowns.named(str(given[name]))
-                raise BadArgument(name, shown, f"is known only in a real run. {GIVE_IT}") from None
+                raise BadArgument(name, shown, "is known only in a real run.", GIVE_IT) from None
     for name in [name for name in shapes if shapes[name][0] is None]:
         shown = unknowns.named(str(given[name]))
         log.warning("%s=%s of %r is left out. %s", name, shown, operator.task_id, GIVE_IT)
@@ -44,7 +46,7 @@ def fitted(operator: Operator, use: Callable[[Operator], T], unknowns: Unknowns)
 
 
 def _blamed(error: BadArgument, shapes: dict[str, list[Any]]) -> str:
-    if (name := re.split(r"\W", error.args[0])[0]) in shapes:
+    if (name := re.split(r"\W", error.name)[0]) in shapes:
         return name
     quoted = set(words_in(error))
     return next((name for name, each in shapes.items() if quoted & set(words_in(each[0]))), "")
@@ -59,17 +61,21 @@ def _shapes(operator: Operator, name: str, value: Any) -> list[Any]:
 
 
 def _with_schemes(operator: Operator, name: str, value: Any) -> Any:
-    """A place that starts with a stand-in would be taken for a path beside the DAG file."""
-    is_local = getattr(operator, "conn_id", None) == LOCAL and name != "code"
-    scheme = "/" if is_local else _SCHEMES[getattr(operator, "CLOUD", "azure_batch")]
+    """A URL that starts with a stand-in would be taken for a path beside the DAG file."""
+    # A stage, a pool and a file system name no backend.
+    cloud = backends.installed().get(getattr(operator, "CLOUD", backends.clouds_with_pools()[0]))
+    scheme = cloud.storage_scheme if cloud else "/"
+    if name == "code":  # A path would have to exist, and every node can read the web.
+        scheme = "https://" if scheme == "/" else scheme
+    elif getattr(operator, "conn_id", None) == LOCAL:
+        scheme = "/"
 
-    def place(text: Any, parsed: Any) -> Any:
+    def as_url(text: Any, parsed: Any) -> Any:
+        if isinstance(text, dict) and isinstance(parsed, dict):
+            return {key: as_url(each, parsed.get(key)) for key, each in text.items()}
         is_bare = starts_unknown(text) and isinstance(parsed, Url) and parsed.kind == "file"
         return scheme + text if is_bare else text
 
     with contextlib.suppress(BadArgument):
-        parsed = operator.ARGUMENTS[name](name, value)
-        if isinstance(value, dict) and isinstance(parsed, dict):
-            return {key: place(each, parsed.get(key)) for key, each in value.items()}
-        return place(value, parsed)
+        return as_url(value, operator.ARGUMENTS[name](name, value))
     return value

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..plan import Location
+from ..protocol.plan import Location
 from .base import Entry, Store, StoreError
 
 __all__ = ["Entry", "Store", "StoreError", "open_store"]

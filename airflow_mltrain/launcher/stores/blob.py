@@ -5,11 +5,14 @@ from __future__ import annotations
 import base64
 import os
 from contextlib import suppress
+from dataclasses import replace
 from email.message import Message
-from typing import Iterable, Mapping
+from email.utils import parsedate_to_datetime
+from typing import Collection, Iterable, Mapping
 from urllib.parse import quote, unquote, urlencode, urlsplit
 from xml.etree import ElementTree
 
+from ..protocol.selection import folders_of
 from ..threads import in_parallel
 from .base import Entry, Store, Transient, local_path, with_retries
 from .web import Refusal, query_of, request, save
@@ -22,24 +25,31 @@ _PAGE = 5000
 
 
 class BlobStore(Store):
-    def as_file(self) -> Entry | None:
-        if not self._container_and_prefix()[1]:
-            return None
-        try:
-            headers, _ = self._call("HEAD", self.location.address.rstrip("/"))
-        except Refusal as refusal:
-            # A signature for a folder does not cover its name. A listing will say what is wrong.
-            if refusal.http_status in (403, 404):
-                return None
-            raise
-        if headers.get("x-ms-meta-hdi_isfolder", "").lower() == "true":
-            return None
-        entry = Entry(int(headers["Content-Length"]), headers["ETag"].strip('"'))
-        # Some tools stand an empty blob in for a folder.
-        with suppress(Refusal):
-            if entry.size == 0 and self.list():
-                return None
-        return entry
+    def __truediv__(self, name: str) -> BlobStore:
+        below = self.location / name
+        return self._at(replace(below, address=self._address(name))) if name else self
+
+    @property
+    def is_top(self) -> bool:
+        return not self._container_and_prefix()[1]
+
+    def stat(self, names: Collection[str]) -> dict[str, Entry]:
+        found = {}
+
+        def ask(name: str) -> None:
+            headers = self._unless_absent("HEAD", name)[0]
+            is_folder = headers.get("x-ms-meta-hdi_isfolder", "").lower() == "true"
+            if (
+                "ETag" in headers
+                and not is_folder
+                and "directory" not in headers.get_content_type()
+            ):
+                size, tag = int(headers["Content-Length"]), headers["ETag"].strip('"')
+                when = _seconds(headers["Last-Modified"])
+                found[name] = Entry(size, tag, when, headers.get("Content-Encoding", ""))
+
+        in_parallel(ask, names)
+        return found
 
     def list(self) -> dict[str, Entry]:
         container, prefix = self._container_and_prefix()
@@ -55,19 +65,15 @@ class BlobStore(Store):
                 if not name.endswith("/") and blob.findtext("Metadata/hdi_isfolder") != "true":
                     size = int(blob.findtext("Properties/Content-Length", "0"))
                     tag = blob.findtext("Properties/Etag", "").strip('"')
-                    found[name[len(prefix) :]] = Entry(size, tag)
+                    when = _seconds(blob.findtext("Properties/Last-Modified", ""))
+                    found[name[len(prefix) :]] = Entry(size, tag, when)
             options["marker"] = page.findtext("NextMarker", "")
             if not options["marker"]:
-                folders = {name.rpartition("/")[0] for name in found}
+                folders = folders_of(found)
                 return {n: each for n, each in found.items() if each.size or n not in folders}
 
     def read(self, name: str) -> bytes:
-        try:
-            return self._call("GET", self._address(name))[1]
-        except Refusal as refusal:
-            if refusal.http_status == 404:
-                return b""
-            raise
+        return self._unless_absent("GET", name)[1]
 
     def write(self, name: str, content: bytes) -> None:
         self._call(
@@ -75,18 +81,11 @@ class BlobStore(Store):
         )
 
     def delete(self, names: Iterable[str]) -> None:
-        def delete(name: str) -> None:
-            try:
-                self._call("DELETE", self._address(name))
-            except Refusal as refusal:
-                if refusal.http_status != 404:
-                    raise
-
-        in_parallel(delete, names)
+        in_parallel(lambda name: self._unless_absent("DELETE", name), names)
 
     def download(self, files: Mapping[str, Entry], folder: str) -> None:
         def fetch(name: str, offset: int) -> None:
-            size, tag = files[name]
+            size, tag = files[name][:2]
             headers = {
                 **_API_VERSION,
                 "x-ms-range": f"bytes={offset}-{min(offset + _RANGE, size) - 1}",
@@ -133,11 +132,24 @@ class BlobStore(Store):
         folder, name = super().split()
         return folder, unquote(name)
 
-    def _page(self, container: str, options: Mapping[str, str]) -> ElementTree.Element:
+    def _unless_absent(self, method: str, name: str) -> tuple[Message, bytes]:
         try:
-            return ElementTree.fromstring(self._call("GET", container, options)[1])
-        except ElementTree.ParseError as error:
-            raise Transient(f"The listing of {self.location.uri} is not XML: {error}") from None
+            return self._call(method, self._address(name))
+        except Refusal as refusal:
+            if refusal.http_status == 404:
+                return Message(), b""
+            raise
+
+    def _page(self, container: str, options: Mapping[str, str]) -> ElementTree.Element:
+        def ask() -> ElementTree.Element:
+            with request("GET", self._url(container, options), _API_VERSION) as response:
+                content = response.read()
+            with suppress(ElementTree.ParseError):
+                if (page := ElementTree.fromstring(content)).tag == "EnumerationResults":
+                    return page
+            raise Transient(f"What came for the listing of {self.location.uri} is no listing.")
+
+        return with_retries(ask)
 
     def _call(
         self,
@@ -170,6 +182,10 @@ class BlobStore(Store):
         parts = url.path.strip("/").split("/")
         container = "/".join([f"{url.scheme}://{url.netloc}", *parts[:depth]])
         return container, unquote("/".join(parts[depth:]))
+
+
+def _seconds(http_date: str) -> float:
+    return parsedate_to_datetime(http_date).timestamp()
 
 
 def _part_of(path: str, offset: int, length: int) -> bytes:

@@ -6,7 +6,8 @@ import errno
 import os
 import shutil
 from contextlib import suppress
-from typing import Callable, Iterable, Mapping, TypeVar
+from stat import S_ISREG
+from typing import Callable, Collection, Iterable, Mapping, TypeVar
 
 from ..files import walk
 from ..threads import in_parallel
@@ -15,7 +16,7 @@ from .base import Entry, Store, StoreError, Transient, checked, local_path, with
 T = TypeVar("T")
 
 _TRANSIENT = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN, errno.EBUSY, errno.ENOTCONN}
-_FORBIDDEN = {errno.EACCES, errno.EPERM, errno.EROFS}
+_LASTING = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST}
 
 
 class PathStore(Store):
@@ -23,14 +24,22 @@ class PathStore(Store):
     def _root(self) -> str:
         return self.location.address or "/"
 
-    def as_file(self) -> Entry | None:
-        if not os.path.isfile(self._root):
-            return None
-        return _entry(self._do("read", lambda: os.stat(self._root)))
+    @property
+    def is_top(self) -> bool:
+        return "/" not in self._root.rstrip("/") or os.path.ismount(self._root)
+
+    def stat(self, names: Collection[str]) -> dict[str, Entry]:
+        found = {}
+        for name in names:
+            # A mount answers in many ways for what it does not have.
+            with suppress(OSError):
+                if S_ISREG((status := os.stat(os.path.join(self._root, name))).st_mode):
+                    found[name] = entry_of(status)
+        return found
 
     def list(self) -> dict[str, Entry]:
         found = self._do("list", lambda: walk(self._root))
-        return {name: _entry(status) for name, status in found.items()}
+        return {name: entry_of(status) for name, status in found.items()}
 
     def read(self, name: str) -> bytes:
         def read() -> bytes:
@@ -85,10 +94,17 @@ class PathStore(Store):
     def upload_file(self, path: str, name: str) -> None:
         self._do("write to", lambda: _copy(path, local_path(self._root, name)))
 
+    def try_upload(self, path: str) -> None:
+        is_new = not os.path.exists(self._root)
+        super().try_upload(path)
+        if is_new:
+            with suppress(OSError):  # Or a failed job would leave what looks like an output.
+                os.rmdir(self._root)
+
     def move(self, folder: str, names: Iterable[str]) -> None:
         self._do("write to", lambda: os.makedirs(self._root, exist_ok=True))
         names, real = sorted(names), os.path.realpath(folder)
-        # What a link leads to is not ours to take. It may also be among the files that move.
+        # What a link leads to is not ours to share.
         linked = {
             name
             for name in names
@@ -96,7 +112,17 @@ class PathStore(Store):
         }
         self.upload(folder, linked)
         own = [name for name in names if name not in linked]
-        in_parallel(lambda name: self.move_file(os.path.join(folder, name), name), own)
+        in_parallel(lambda name: self._link(os.path.join(folder, name), name), own)
+
+    def _link(self, path: str, name: str) -> None:
+        """As quick as a rename, and if a later file fails, the folder still has them all."""
+        try:
+            target = local_path(self._root, name)
+            with suppress(FileNotFoundError):
+                os.unlink(target)
+            os.link(path, target)
+        except OSError:
+            self.upload_file(path, name)
 
     def move_file(self, path: str, name: str) -> None:
         try:
@@ -111,13 +137,13 @@ class PathStore(Store):
             except OSError as error:
                 kind = Transient if error.errno in _TRANSIENT else StoreError
                 message = f"Could not {verb} {self.location.uri}: {error}"
-                raise kind(message, retryable=error.errno not in _FORBIDDEN) from None
+                raise kind(message, retryable=error.errno not in _LASTING) from None
 
         return with_retries(attempt)
 
 
-def _entry(status: os.stat_result) -> Entry:
-    return Entry(status.st_size, str(status.st_mtime_ns))
+def entry_of(status: os.stat_result) -> Entry:
+    return Entry(status.st_size, str(status.st_mtime_ns), status.st_mtime)
 
 
 def _write(path: str, content: bytes) -> None:
@@ -126,6 +152,9 @@ def _write(path: str, content: bytes) -> None:
 
 
 def _copy(source: str, target: str) -> None:
+    with suppress(FileNotFoundError):
+        if os.stat(target).st_nlink > 1:
+            os.unlink(target)  # Or the snapshot that shares its content would change too.
     shutil.copyfile(source, target)
     if os.stat(source).st_mode & 0o100:
         with suppress(OSError):  # Buckets have no modes.

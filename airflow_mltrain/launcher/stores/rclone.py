@@ -4,95 +4,189 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import subprocess
-from typing import Any, Iterable, Mapping
+import tempfile
+from datetime import datetime
+from typing import Any, Collection, Iterable, Mapping
 
-from ..plan import Location
-from .base import Entry, Store, StoreError, Transient, checked, with_retries
+from ..protocol import replies
+from ..protocol.plan import Location
+from ..protocol.selection import folders_of
+from .base import Archived, Entry, Store, StoreError, Transient, checked, local_path, with_retries
+from .rclone_log import RcloneLog
 
 _NOT_FOUND = (3, 4)
 _FORBIDDEN = ("StatusCode: 403", "StatusCode: 401", "Error 403", "Error 401", "RESPONSE 403")
-# An empty --config keeps it from looking for a home folder. Retrying is shared with our own.
-_OPTIONS = ("--config=", "--quiet", "--retries=1", "--low-level-retries=3", "--contimeout=20s")
-# A role that may write objects need not be one that may make buckets.
-_OPTIONS_FOR_BUCKETS = ("--s3-no-check-bucket", "--gcs-no-check-bucket")
-_COPY = ("--transfers=8", "--buffer-size=1M", "--no-check-dest", "--copy-links", "--inplace")
-_LIST = ("lsjson", "--no-mimetype", "--use-server-modtime")
+_OPTIONS = (
+    # An empty --config keeps it from looking for a home folder. Retrying is shared with our own.
+    *("--config=", "--stats=0", "--use-json-log", "--retries=1", "--low-level-retries=3"),
+    *("--contimeout=20s", "--timeout=60s", "--no-gzip-encoding", "--use-server-modtime"),
+    # A role that may write objects need not be one that may make buckets.
+    *("--s3-no-check-bucket", "--gcs-no-check-bucket"),
+    # With its own encoding at both ends, rclone passes each name as it is.
+    *(f"--{end}-encoding=Slash,Del,Ctl,Dot" for end in ("local", "s3", "gcs", "azureblob")),
+)
+# Under SSE-KMS an ETag is no MD5. The server still checks the MD5 that an upload sends along.
+_OPTIONS_FOR_S3 = ("--ignore-checksum", "--s3-use-multipart-etag=false")
+_COPY = ("--transfers=8", "--buffer-size=1M", "--no-check-dest", "--copy-links")
+_NAMED = ("--files-from-raw=-", "--no-traverse")
+_SHOWING_REPLIES = "--dump=headers"
+_NOTHING = b"", RcloneLog(b"")
+
+
+class _IsFolder(StoreError):
+    """One of the names is of a blob that stands for a folder, and rclone does not say which."""
 
 
 class RcloneStore(Store):
+    """It reads from the bucket's top. Rooted lower, rclone first asks whether that is a file."""
+
     def __init__(self, location: Location, program: str) -> None:
         super().__init__(location)
-        self._program = program
+        remote = f"RCLONE_CONFIG_{location.address.partition(':')[0].upper()}"
+        self._command = [program, *_OPTIONS]
+        self._type = os.environ.get(f"{remote}_TYPE")
+        if self._type == "s3":
+            self._command += _OPTIONS_FOR_S3
+        if os.environ.get(f"{remote}_NO_CHECK_CERTIFICATE"):
+            self._command.append("--no-check-certificate")
 
-    def as_file(self) -> Entry | None:
-        found = json.loads(self._look(*_LIST, "--stat", self._path()) or "null")
-        return _entry(found) if found and not found["IsDir"] else None
+    @property
+    def is_top(self) -> bool:
+        return not self._prefix
+
+    def stat(self, names: Collection[str]) -> dict[str, Entry]:
+        """Each service has its own way to tell of an encoding through rclone."""
+        option = _SHOWING_REPLIES if self._type == "azureblob" else "--metadata"
+        try:
+            found, log = self._stat(names, option)
+        except _IsFolder:
+            halves = [sorted(names)[start::2] for start in (0, 1) if len(names) > 1]
+            return {name: entry for half in halves for name, entry in self.stat(half).items()}
+        top = f"/{self._bucket.partition(':')[2]}/{self._prefix}"
+        packed = [path.partition(top)[2] for path in log.answered_with("content-encoding: gzip")]
+        if self._type == "gcs":
+            packed = [
+                n for n, at in self._stat(found, "--gcs-decompress")[0].items() if at.size < 0
+            ]
+        return {**found, **{n: found[n]._replace(encoding="gzip") for n in found.keys() & packed}}
+
+    def _stat(self, names: Collection[str], option: str) -> tuple[dict[str, Entry], RcloneLog]:
+        options = ("lsjson", "--recursive", "--files-only", option, *_NAMED, self._bucket)
+        listed, log = self._run(*options, stdin=self._keys(names)) if names else _NOTHING
+        return self._entries(json.loads(listed or "[]")), log
 
     def list(self) -> dict[str, Entry]:
-        found = self._look(*_LIST, "--recursive", "--files-only", self._path() + "/")
-        return {each["Path"]: _entry(each) for each in json.loads(found or "[]")}
+        options = {"recurse": True, "filesOnly": True, "noMimeType": True}
+        asked = {"fs": self._bucket, "remote": self._prefix.rstrip("/"), "opt": options}
+        call = ("rc", "--loopback", "operations/list", "--json", json.dumps(asked))
+        found = self._entries(
+            json.loads(self._run(*call, _SHOWING_REPLIES)[0] or "{}").get("list", [])
+        )
+        folders = folders_of(found)
+        return {name: each for name, each in found.items() if each.size or name not in folders}
 
     def read(self, name: str) -> bytes:
-        return self._look("cat", self._path(name))
+        return self._run("cat", *_NAMED, self._bucket, stdin=self._keys([name]))[0]
 
     def write(self, name: str, content: bytes) -> None:
-        self._run("rcat", f"--size={len(content)}", self._path(name), stdin=content)
+        self._run("rcat", f"--size={len(content)}", self._path(name), stdin=content, absent=())
 
     def delete(self, names: Iterable[str]) -> None:
-        if listed := _lines(names):
-            self._look("delete", "--files-from-raw=-", "--no-traverse", self._path(), stdin=listed)
+        if listed := self._keys(names):
+            self._run("delete", *_NAMED, self._bucket, stdin=listed)
 
     def download(self, files: Mapping[str, Entry], folder: str) -> None:
-        self._copy(self._path(), folder, files)
-        for name in files:
-            if not os.path.isfile(os.path.join(folder, name)):
-                raise StoreError(f"{name} went from {self.location.uri} while it was being copied.")
+        os.makedirs(folder, exist_ok=True)
+        missing = set(files)
+
+        def fetch_the_rest() -> None:
+            # A file gets its name only once it is whole.
+            try:
+                self._try("copy", *_COPY, *_NAMED, self._bucket, draft, stdin=self._keys(missing))
+            finally:
+                for name in sorted(missing):
+                    if os.path.isfile(path := os.path.join(draft, self._prefix, name)):
+                        os.replace(path, local_path(folder, name))
+                        missing.remove(name)
+
+        with tempfile.TemporaryDirectory(prefix=".mltrain-", dir=folder) as draft:
+            with_retries(lambda: fetch_the_rest() if missing else None)
+        if missing:
+            uri = self.location.uri
+            raise StoreError(f"{min(missing)} went from {uri} while it was being copied.")
 
     def upload(self, folder: str, names: Iterable[str]) -> None:
-        names = set(names)
-        self._copy(folder, self._path(), names)
+        if not (names := set(names)):
+            return
+        self._run("copy", *_COPY, *_NAMED, folder, self._path(), stdin=_lines(names), absent=())
         # rclone passes over a listed file that it cannot find, and exits with 0.
-        if names and (absent := names - self.list().keys()):
+        if absent := names - self.list().keys():
             raise StoreError(f"rclone did not store {min(absent)!r} in {self.location.uri}.")
 
     def upload_file(self, path: str, name: str) -> None:
-        self._run("copyto", *_COPY, path, self._path(name))
+        self._run("copyto", *_COPY, path, self._path(name), absent=())
 
-    def _copy(self, source: str, target: str, names: Iterable[str]) -> None:
-        if listed := _lines(names):
-            options = ("--files-from-raw=-", "--no-traverse", "--local-encoding=None")
-            self._run("copy", *_COPY, *options, source, target, stdin=listed)
+    @property
+    def _bucket(self) -> str:
+        return self.location.address.partition("/")[0]
+
+    @property
+    def _prefix(self) -> str:
+        return f"{self.location.address.partition('/')[2].rstrip('/')}/".lstrip("/")
 
     def _path(self, name: str = "") -> str:
-        return f"{self.location.address.rstrip('/')}/{name}".rstrip("/")
+        return f"{self._bucket}/{self._prefix}{name}"
 
-    def _look(self, *arguments: str, stdin: bytes = b"") -> bytes:
-        """Like `_run`, where it is no error that nothing is there."""
-        return self._run(*arguments, stdin=stdin, allowed=_NOT_FOUND)
+    def _keys(self, names: Iterable[str]) -> bytes:
+        return _lines(self._prefix + checked(name) for name in names)
 
-    def _run(self, *arguments: str, stdin: bytes = b"", allowed: tuple[int, ...] = ()) -> bytes:
-        def attempt() -> bytes:
-            command = [self._program, *_OPTIONS, *_OPTIONS_FOR_BUCKETS, *arguments]
-            try:
-                done = subprocess.run(command, input=stdin, capture_output=True)
-            except OSError as error:
-                raise StoreError(f"Could not run rclone: {error}", retryable=False) from None
-            if done.returncode == 0:
-                return done.stdout
-            if done.returncode in allowed:
-                return b""
-            words = done.stderr.decode(errors="replace").strip()[-1000:]
-            message = f"rclone {arguments[0]} failed for {self.location.uri}: {words}"
-            if any(sign in words for sign in _FORBIDDEN):
-                raise StoreError(message, retryable=False)
-            raise Transient(message)
+    def _entries(self, listed: Iterable[Mapping[str, Any]]) -> dict[str, Entry]:
+        return {
+            each["Path"][len(self._prefix) :]: Entry(
+                each["Size"],
+                each["ModTime"],
+                _seconds(each["ModTime"]),
+                each.get("Metadata", {}).get("content-encoding", ""),
+            )
+            for each in listed
+            if each["Size"] or "directory" not in each.get("MimeType", "")
+        }
 
-        return with_retries(attempt)
+    def _run(
+        self, *arguments: str, stdin: bytes = b"", absent: Collection[int] = _NOT_FOUND
+    ) -> tuple[bytes, RcloneLog]:
+        """`absent` are the exit codes which say that nothing is there, where that is no error."""
+        return with_retries(lambda: self._try(*arguments, stdin=stdin, absent=absent))
+
+    def _try(
+        self, *arguments: str, stdin: bytes, absent: Collection[int] = ()
+    ) -> tuple[bytes, RcloneLog]:
+        try:
+            done = subprocess.run([*self._command, *arguments], input=stdin, capture_output=True)
+        except OSError as error:
+            raise StoreError(f"Could not run rclone: {error}", retryable=False) from None
+        log, uri = RcloneLog(done.stderr), self.location.uri
+        # On S3, rclone takes any page of HTML for the empty last page of a listing.
+        if arguments[0] == "rc" and log.answered_with("content-type: text/html"):
+            raise Transient(f"What came for the listing of {uri} is no listing.")
+        if done.returncode == 0 or done.returncode in absent:
+            return _NOTHING if done.returncode else (done.stdout, log)
+        for key, text in log.complaints:
+            if key and replies.is_archived(text):
+                raise Archived(f"{uri}/{key[len(self._prefix) :]}")
+        message = f"rclone {arguments[0]} failed for {uri}: {log}"
+        if message.endswith("is not a regular file"):
+            raise _IsFolder(message, retryable=False)
+        if any(sign in message for sign in _FORBIDDEN):
+            raise StoreError(message, retryable=False)
+        raise Transient(message)
 
 
-def _entry(found: Mapping[str, Any]) -> Entry:
-    return Entry(found["Size"], found["ModTime"])
+def _seconds(moment: str) -> float:
+    """Whole ones, as a header gives."""
+    return datetime.fromisoformat(re.sub(r"\.\d+", "", moment).replace("Z", "+00:00")).timestamp()
 
 
 def _lines(names: Iterable[str]) -> bytes:

@@ -13,8 +13,9 @@ from contextlib import contextmanager
 from email.message import Message
 from typing import Iterator, Mapping
 
-from ..plan import Location
-from .base import Entry, StoreError, Transient, local_path, with_retries
+from ..protocol import replies
+from ..protocol.plan import Location
+from .base import Archived, Entry, StoreError, Transient, local_path, unwrap, with_retries
 
 _TIMEOUT = 60
 _TRANSIENT = {408, 429, 500, 502, 503, 504}
@@ -60,6 +61,8 @@ def request(
             message = (
                 f"{what} got {error.code} {error.headers.get('x-ms-error-code', error.reason)}."
             )
+        if replies.is_archived(message):
+            raise Archived(urllib.parse.unquote(address)) from None
         raise (
             Transient(message) if error.code in _TRANSIENT else Refusal(message, error.code)
         ) from None
@@ -107,22 +110,25 @@ class WebFile:
 
         return with_retries(ask)
 
-    def download(self, files: Mapping[str, Entry], folder: str) -> None:
+    def download(self, folder: str) -> None:
         path = local_path(folder, self.name)
         open(path, "wb").close()
-        validator = ""
+        validator = encoding = ""
 
         def carry_on() -> None:
-            nonlocal validator
+            nonlocal validator, encoding
             have = os.path.getsize(path)
             rest = {"Range": f"bytes={have}-", "If-Range": validator} if have and validator else {}
             with request("GET", self._url, rest) as response:
                 if response.status != 206:
                     have, validator = 0, _validator(response.headers)
+                    encoding = response.headers.get("Content-Encoding", "")
                     os.truncate(path, 0)
                 save(response, path, have)
 
         with_retries(carry_on)
+        if replies.is_wrapped(self.name, encoding):
+            unwrap(path)
 
 
 def _validator(headers: Message) -> str:

@@ -6,7 +6,7 @@ import { html } from "./dom.js";
 import { count, metric } from "./format.js";
 import { badge, empty, outerLink, tile, totalTiles } from "./parts.js";
 import { table } from "./table.js";
-import { describe, direction, groupsOf } from "./trials.js";
+import { describe, groupsOf } from "./trials.js";
 
 const MOST_SHARED_SETTINGS = 8;
 
@@ -29,7 +29,7 @@ function bestTile(groups) {
   const winners = groups.flatMap((group) =>
     [...group.best].filter(([, trial]) => trial).map(([name, trial]) => ({ group, name, trial })),
   );
-  const telling = ({ name }) => 2 * /val|test/i.test(name) + (direction(name) > 0);
+  const telling = ({ group, name }) => 2 * /val|test/i.test(name) + (group.direction(name) > 0);
   const [winner] = winners.sort((a, b) => telling(b) - telling(a));
   if (!winner) return null;
   const { group, name, trial } = winner;

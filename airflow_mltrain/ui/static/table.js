@@ -4,7 +4,6 @@ import { taskPage } from "./airflow.js";
 import { html } from "./dom.js";
 import { NONE, duration, metric, money } from "./format.js";
 import { badge, outerLink } from "./parts.js";
-import { direction } from "./trials.js";
 
 const MOST_METRIC_COLUMNS = 12;
 const NEEDS_WORDS = ["failed", "unknown", "queued", "stopping"];
@@ -22,7 +21,7 @@ function columnsOf(group) {
     kind: "number",
     value: (trial) => trial.metrics.get(name),
     show: metric,
-    firstSign: direction(name) > 0 ? -1 : 1,
+    firstSign: group.direction(name) > 0 ? -1 : 1,
     best: group.best.get(name)?.metrics.get(name),
   });
   const own = (title, field, show, kind = "number") => ({

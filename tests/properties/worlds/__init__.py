@@ -3,7 +3,7 @@
 import uuid
 from dataclasses import dataclass
 
-from airflow_mltrain.launcher.report import Report
+from airflow_mltrain.launcher.protocol.report import Report
 from tests.properties.referee import Referee
 
 LIMITS = {"max_queue_time": 1200, "max_runtime": 1800, "grace_period": 5}

@@ -4,7 +4,7 @@ import contextlib
 import json
 
 from airflow_mltrain import ProvisionPool, SubmitBatchTask, backends
-from airflow_mltrain.backends.azure_batch import bootstrap
+from airflow_mltrain.backends.azure.batch import bootstrap
 from tests.properties.referee import LEAK, require
 from tests.properties.worlds import LIMITS, Job, World, launcher_report
 from tests.standins.azure_batch.account import Timing

@@ -11,10 +11,11 @@ import time
 
 import psutil
 
-from airflow_mltrain import SubmitBatchTask, settings
+from airflow_mltrain import SubmitBatchTask
 from airflow_mltrain.backends.local import backend
 from airflow_mltrain.backends.local.jobs import is_alive
-from airflow_mltrain.errors import Unavailable
+from airflow_mltrain.config import settings
+from airflow_mltrain.model.errors import Unavailable
 from tests.properties import workers
 from tests.properties.worlds import LIMITS, Job, World
 from tests.support.servers import eventually
@@ -22,7 +23,7 @@ from tests.support.servers import eventually
 _SHORT_RUNTIME = 2
 """For a schedule in which Airflow goes, because a supervisor keeps real time."""
 _TRAINER = """
-job=${PWD%/work/*}
+job=$(readlink /proc/$PPID/cwd) && job=${job%/work/rank-0}
 mkfifo "$job/orders" && exec 3<>"$job/orders"
 echo $$ > "$job/pid"
 read code <&3 || exit 9
@@ -171,7 +172,7 @@ def _trainer(job):
     """The process that wrote this job's `pid`, and not a later one with its number."""
     with contextlib.suppress(OSError, ValueError, psutil.Error):
         process = psutil.Process(int((job / "pid").read_text()))
-        if is_alive(process) and process.cwd().startswith(f"{job}/"):
+        if is_alive(process) and os.readlink(f"/proc/{process.pid}/fd/3") == f"{job}/orders":
             return process
     return None
 

@@ -8,7 +8,7 @@ import time
 from google.auth import crypt
 
 from airflow_mltrain import VertexTrainingJob
-from airflow_mltrain.launcher.report import result_path
+from airflow_mltrain.launcher.protocol import paths
 from tests.properties.referee import RefereeOfTwins
 from tests.properties.worlds import LIMITS, LISTING_DELAY, Job, World, launcher_report
 from tests.standins.vertex.job import CANCELLED, CANCELLING, SUCCEEDED
@@ -89,7 +89,7 @@ class Vertex(World):
         }
         plan = json.loads(env["MLTRAIN_PLAN"])
         records = self._cloud.storage.path(plan["records"]["uri"])
-        own, shared = (records / result_path(plan["generation"], each) for each in (job.id, ""))
+        own, shared = (records / paths.result(plan["generation"], each) for each in (job.id, ""))
         own.parent.mkdir(parents=True, exist_ok=True)
         own.write_text(launcher_report(plan, job.id, code))
         if not (shared.exists() and json.loads(shared.read_text())["succeeded"]):

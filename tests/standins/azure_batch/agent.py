@@ -11,6 +11,7 @@ import sys
 import threading
 from pathlib import Path
 
+from tests.standins import disks
 from tests.support.network import GUARD_ENV
 
 from . import transfers
@@ -41,6 +42,7 @@ class ProcessAgent:
         """The user name and password of each private registry."""
         self.path = []
         """Folders to put first on the nodes' PATH."""
+        self._disks = {}
         self._shares = {}
         self._work = []
         for name, script in _PROGRAMS.items():
@@ -54,7 +56,8 @@ class ProcessAgent:
         return any(thread.is_alive() for _, _, thread in self._work)
 
     def root(self, node):
-        return self.folder / f"node-{node.number}"
+        """A node that has lost its disk must not see that of its successor."""
+        return self._disks.get(node) or self.folder / f"no-disk-{node.number}"
 
     def share(self, source, secret=None):
         """Make a folder that nodes can mount.
@@ -67,7 +70,7 @@ class ProcessAgent:
         return folder
 
     def mount(self, node):
-        root = self.root(node)
+        root = self._disks[node] = disks.attach(self.folder)
         users = [f"home/{user['name']}" for user in node.pool.body.get("userAccounts", [])]
         for name in ("fsmounts", "shared", "startup", *users):
             (root / name).mkdir(parents=True)
@@ -229,7 +232,8 @@ class ProcessAgent:
         for nodes, processes, _ in self._work:
             if node in nodes:
                 processes.kill()
-        shutil.rmtree(self.root(node), ignore_errors=True)
+        if disk := self._disks.pop(node, None):
+            disks.discard(disk)
 
     def close(self):
         for _, processes, thread in self._work:

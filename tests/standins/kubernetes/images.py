@@ -29,7 +29,7 @@ class Registry:
         self.images = {PYTHON_IMAGE: Image(entrypoint=["python3"])}
         self.errors = {}
         """An image's name to what its registry answers, if not that there is no such image."""
-        shared = _python_for_other_users()
+        shared = python_for_other_users()
         self.can_switch_user = shared is not None
         self.path = f"{_environment(folder, shared or sys.executable)}:/usr/bin:/bin"
 
@@ -40,7 +40,7 @@ class Registry:
         return image if image and image.pull_secret in (None, *secrets) else None
 
 
-def _python_for_other_users():
+def python_for_other_users():
     """An interpreter that any user may run, which one in root's home folder is not."""
     needed = [GUARD_FOLDER, sysconfig.get_path("purelib")]
     if os.geteuid() != 0 or not all(map(_is_public, needed)):

@@ -1,11 +1,11 @@
 """Takes one pod through its life, and reports it as a kubelet would."""
 
-import shutil
 import threading
 import time
 
 import httpx
 
+from tests.standins import disks
 from tests.standins.kubernetes.api import ApiError, timestamp
 from tests.standins.kubernetes.containers import ProcessContainer, ScriptedContainer
 from tests.standins.kubernetes.sandbox import NotYet, Sandbox
@@ -25,8 +25,8 @@ class PodRun:
         self.is_over = False
         self._api = node.api.within(self.namespace)
         self._uid = pod["metadata"]["uid"]
-        self._folder = node.folder / self._uid
-        self._sandbox = Sandbox(self._api, pod, self._folder, node.registry, node.csi_folders)
+        self._disk = disks.attach(node.folder)
+        self._sandbox = Sandbox(self._api, pod, self._disk, node.registry, node.csi_folders)
         self._scripted = node.scripted
         self._inits = pod["spec"].get("initContainers", [])
         self._mains = pod["spec"]["containers"]
@@ -76,7 +76,12 @@ class PodRun:
                 pause = _RETRY_SECONDS
             if not self.is_over:
                 self._wake.wait(pause)
-        shutil.rmtree(self._folder, ignore_errors=True)
+        self._discard_disk()
+
+    def _discard_disk(self):
+        if disk := self._disk:
+            self._disk = None
+            disks.discard(disk)
 
     def _step(self):
         """Do what can be done now, and return how long to sleep if nothing wakes us."""
@@ -188,6 +193,9 @@ class PodRun:
         return "Running" if None in codes else "Failed" if any(codes) else "Succeeded"
 
     def _report(self, phase, verdict=None):
+        if phase in ("Succeeded", "Failed"):
+            # Before anyone hears of the end, so that the next pod gets the same paths.
+            self._discard_disk()
         ready = str(phase == "Running")
         status = {
             "phase": phase,

@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from airflow_mltrain.launcher.plan import Plan
+from airflow_mltrain.launcher.protocol.plan import Plan
 from tests.support.network import GUARD_ENV, free_port
 
 # Tests pass paths of their own under these, which must keep their meaning.
@@ -131,11 +131,15 @@ class Sandbox:
                 raise _failed_mount(name, words)
             return self.csi_folders[driver](volume["csi"].get("volumeAttributes", {}))
         folder = self._folder(f"volumes/{name}", 0o777 if "emptyDir" in volume else 0o755)
-        if "configMap" in volume:
-            source = self._source(name, "configmap", volume["configMap"]["name"])
-            self.texts[name] = {folder / key: text for key, text in source.get("data", {}).items()}
-            _write_files(folder, source.get("binaryData", {}))
-        elif "secret" in volume:
+        if name.startswith("kube-api-access-"):  # No controller here publishes its certificate.
+            return folder
+        for part in volume["projected"]["sources"] if "projected" in volume else [volume]:
+            if "configMap" in part:
+                source = self._source(name, "configmap", part["configMap"]["name"])
+                texts = {folder / key: text for key, text in source.get("data", {}).items()}
+                self.texts.setdefault(name, {}).update(texts)
+                _write_files(folder, source.get("binaryData", {}))
+        if "secret" in volume:
             source = self._source(name, "secret", volume["secret"]["secretName"])
             _write_files(folder, source.get("data", {}))
         return folder

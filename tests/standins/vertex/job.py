@@ -33,7 +33,6 @@ class Job:
         """The published `CustomJob`, as a plain protobuf message."""
         *_, self.region, _, self.id = message.name.split("/")
         self.ports = defaultdict(free_port)
-        self.folder = service.folder / self.id
         self.created = self._waiting_since = service.clock.now()
         self.listed_from = self.created + service.listing_delay
         self.starts = 0

@@ -17,6 +17,7 @@ from pathlib import Path
 
 import psutil
 
+from tests.standins import disks
 from tests.standins.vertex.identity import PROJECT_NUMBER
 from tests.support.network import GUARD_ENV
 
@@ -33,8 +34,8 @@ class Replica:
         self._descendants = set()
         spec = job.message.job_spec.worker_pool_specs[pool]
         task = getattr(spec, spec.WhichOneof("task"))
-        home = job.folder / f"start-{job.starts}" / self.name
-        home.mkdir(parents=True)
+        self._disk = disks.attach(job.service.folder)
+        (home := self._disk / "root").mkdir()
         env = {
             "PATH": f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin",
             "HOME": str(home),
@@ -85,6 +86,7 @@ class Replica:
         code = self._process.wait()
         self.kill()
         reader.join(5)
+        disks.discard(self._disk)
         self.exit_code = code if code >= 0 else 128 - code
         self._job.service.settle()
 
@@ -96,7 +98,7 @@ class Replica:
     def _localize(self, text, env):
         expanded = re.sub(r"\$\$|\$\((\w+)\)", lambda m: env.get(m[1], m[0]) if m[1] else "$", text)
         job = self._job
-        folders = {"/gcs": job.service.storage.mount, "/var/tmp": job.folder / self.name}
+        folders = {"/gcs": job.service.storage.mount, "/var/tmp": self._disk / "var/tmp"}
         moved = re.sub(r"(?<![\w/.-])(/gcs|/var/tmp)/", lambda m: f"{folders[m[1]]}/", expanded)
         return re.sub(r'(?<=_port":)\d+', lambda m: str(job.ports[m[0]]), moved)
 

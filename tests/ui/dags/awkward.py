@@ -28,6 +28,7 @@ with DAG("awkward", params={"folder": ""}, default_args={"conn_id": "local"}):
         task_id="trial",
         compute=pool.output,
         command=["python", "-c", TRAINER, "{{ params.folder }}"],
+        hyperparameters={"layers": [8, 4]},
         labels={"note": MARKUP},
         price_per_hour=360,
         max_runtime="15m",

@@ -1,0 +1,126 @@
+"""Azure Batch behind the backend protocols."""
+
+import json
+import threading
+from collections.abc import Iterator, Mapping
+
+from airflow_mltrain.backends.base import Check, NodeStatus, PoolStatus
+from airflow_mltrain.launcher.protocol.report import Report
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.launch import Launch
+from airflow_mltrain.model.naming import fingerprint
+from airflow_mltrain.model.spec import Compute, JobSpec, Lease, PoolSpec
+from airflow_mltrain.model.status import JobRef, JobStatus, LogChunk, Pending, Scope, Usage
+from airflow_mltrain.model.urls import Url
+from airflow_mltrain.storage.credentials import Credentials
+
+from ..handles import AccountHandle
+from . import acquire, admin, blobs, doctor, logs, pool_request, release, task_request, tasks
+from .client import Client
+
+
+class AzureBatchBackend:
+    """A scope is the leases that one run has had on a pool, and a job's id is `LEASE/TASK`."""
+
+    log_reads_per_minute = 180.0
+
+    def __init__(self, conn_id: str) -> None:
+        self._conn_id = conn_id
+        self._clients: dict[str, Client] = {}
+        self._connecting = threading.Lock()
+
+    @staticmethod
+    def render(launch: Launch[Compute]) -> Json:
+        return task_request.render(launch)
+
+    def scope(self, spec: JobSpec[Compute]) -> Scope:
+        compute, task = spec.placement, spec.task
+        if not isinstance(compute, Lease):
+            run = fingerprint(task.deployment, task.dag_id, task.run_id, compute.lower())
+            return {"pool": compute, "leases": f"mltrain-{run}"}
+        account = compute.notes.get("account")
+        elsewhere = {"account": json.dumps(account, sort_keys=True)} if account else {}
+        return {"pool": compute.pool, "leases": compute.id.rpartition("-")[0], **elsewhere}
+
+    def storage_credentials(self, spec: JobSpec[Compute], url: Url) -> Credentials | None:
+        if url.kind != "azure":
+            return None
+        return blobs.credentials(url, spec.storage_conn_id, self._in(self.scope(spec)).account)
+
+    def submit(self, scope: Scope, launch: Launch[Compute]) -> JobStatus:
+        return tasks.submit(self._in(scope), scope, launch)
+
+    def repair(self, job: JobRef, launch: Launch[Compute]) -> None:
+        tasks.repair(self._in(job.scope), job)
+
+    def find(self, scope: Scope, key: str) -> list[JobStatus]:
+        return tasks.find(self._in(scope), scope, key)
+
+    def status(self, job: JobRef) -> JobStatus | None:
+        return tasks.status(self._in(job.scope), job)
+
+    def statuses(self, scope: Scope) -> list[JobStatus]:
+        return tasks.statuses(self._in(scope), scope)
+
+    def read_log(self, job: JobRef, cursor: Json, ended: bool) -> LogChunk:
+        return logs.read_log(self._in(job.scope), job, cursor, ended)
+
+    def report(self, job: JobRef) -> Report | None:
+        return logs.report(self._in(job.scope), job)
+
+    def cancel(self, job: JobRef) -> None:
+        tasks.cancel(self._in(job.scope), job)
+
+    @staticmethod
+    def render_pool(spec: PoolSpec) -> Json:
+        plan, now = pool_request.PoolPlan(spec), clock.now()
+        lease, name = plan.lease(spec.given_price, now), f"{spec.task.key}-1"
+        pool = plan.pool(pool_request.Placeholders(), None if spec.name else lease, now)
+        job = pool_request.lease_job(name, spec.name or pool, lease, now)
+        return {"pool": pool, "job": job} if spec.name else {"job": job}
+
+    def acquire(self, spec: PoolSpec) -> Lease:
+        return acquire.acquire(self._client(spec.account), pool_request.PoolPlan(spec))
+
+    def check_ready(self, lease: Lease) -> Pending | None:
+        return acquire.check_ready(self._client(lease.notes.get("account")), lease)
+
+    def release(self, compute: Compute, *, delete: bool, force: bool) -> Pending | Usage:
+        if not isinstance(compute, Lease):
+            return release.release_name(self._client(), compute, delete=delete, force=force)
+        client = self._client(compute.notes.get("account"))
+        return release.release_lease(client, compute, delete=delete, force=force)
+
+    def jobs(self, where: Mapping[str, str]) -> list[JobStatus]:
+        return admin.jobs(self._client())
+
+    def checks(self, where: Mapping[str, str]) -> Iterator[Check]:
+        return doctor.checks(self._client, where)
+
+    def pools(self) -> list[PoolStatus]:
+        return admin.pools(self._client())
+
+    def nodes(self, pool: str) -> list[NodeStatus]:
+        return admin.nodes(self._client(), pool)
+
+    def create_pool(self, spec: PoolSpec) -> None:
+        acquire.ensure_named_pool(self._client(spec.account), pool_request.PoolPlan(spec))
+
+    def hold(self, pool: str, nodes: int, seconds: float) -> Pending | None:
+        return admin.hold(self._client(), pool, nodes, seconds)
+
+    def delete_pool(self, pool: str) -> Pending | None:
+        return admin.delete_pool(self._client(), pool)
+
+    def _in(self, scope: Scope) -> Client:
+        return self._client(json.loads(scope.get("account", "null")))
+
+    def _client(self, handle: Json | None = None) -> Client:
+        """For the account of this handle, or else for the connection's own."""
+        account = AccountHandle.from_json("account", handle) if handle else None
+        key = json.dumps(handle, sort_keys=True)
+        with self._connecting:
+            if key not in self._clients:
+                self._clients[key] = Client(self._conn_id, account)
+            return self._clients[key]

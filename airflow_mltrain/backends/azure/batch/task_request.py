@@ -1,0 +1,291 @@
+"""The request that adds one training to a lease. Nothing here needs a connection."""
+
+import shlex
+import zlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Protocol
+
+from airflow_mltrain.backends.zipapp import launcher_zipapp
+from airflow_mltrain.launcher.protocol import paths
+from airflow_mltrain.launcher.protocol.plan import Location
+from airflow_mltrain.model import clock, overrides
+from airflow_mltrain.model.bundle import Bundle
+from airflow_mltrain.model.errors import BadArgument
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.launch import Launch, output_of
+from airflow_mltrain.model.naming import fingerprint
+from airflow_mltrain.model.spec import WIND_DOWN, WRITTEN, Compute, Lease
+from airflow_mltrain.model.units import show_size
+from airflow_mltrain.model.urls import Url, parse_url
+from airflow_mltrain.storage.access import QUERY_PREFIX, NodeAccess
+
+from . import bootstrap, mounts
+from .labels import NOTES_VARIABLE, TITLE_MARK, TaskNotes, TaskTitle
+from .pool_request import check_writable
+from .resources import Pool, duration
+
+_LARGEST_INLINE_CODE = 256 * 2**10
+_LONGEST_VARIABLE = 131_000  # Linux starts no program with one of 128 KiB, its name included.
+_OUT_OF_REACH = "is out of reach of Batch nodes.", "Copy it to Blob Storage with StageData."
+_OURS = ("id", "displayName", "commandLine", "constraints", "multiInstanceSettings")
+
+
+class Signer(Protocol):
+    def __call__(self, url: Url, permissions: str, conn_id: str | None = None) -> tuple[str, str]:
+        """Give an address in Blob Storage, and the query that opens it."""
+
+
+def _unsigned(url: Url, permissions: str, conn_id: str | None = None) -> tuple[str, str]:
+    address = f"{url.endpoint or '<blob endpoint>'}/{url.bucket}/{url.path}".rstrip("/")
+    return address, f"<signature: {permissions}>"
+
+
+@dataclass(frozen=True)
+class TaskPlan:
+    launch: Launch[Compute]
+    expires: float
+    ends_by_budget: bool
+    mount_paths: dict[str, str] | None
+    """The pool's mounts. None if it is not known what they are."""
+
+    @cached_property
+    def records(self) -> Url | None:
+        """A bare command has no storage of its own, but its log still goes to the pool's."""
+        spec, lease = self.launch.spec, self.launch.spec.placement
+        if spec.launcher or not (isinstance(lease, Lease) and lease.storage):
+            return spec.records
+        return parse_url("storage", lease.storage) / spec.task.key
+
+    @property
+    def storage_conn_id(self) -> str | None:
+        spec = self.launch.spec
+        return spec.storage_conn_id or getattr(spec.placement, "storage_conn_id", None)
+
+    @property
+    def blob_records(self) -> Url | None:
+        return self.records if self.records and self.records.kind == "azure" else None
+
+    @property
+    def notes(self) -> TaskNotes:
+        spec = self.launch.spec
+        output = output_of(spec, self.launch.identity.generation)
+        return TaskNotes(
+            records=str(self.blob_records) if self.blob_records else None,
+            storage_conn_id=self.storage_conn_id,
+            output_uri=str(output) if output else None,
+            launcher=spec.launcher,
+            nodes=spec.nodes,
+            labels=dict(spec.labels),
+        )
+
+    @cached_property
+    def files(self) -> dict[str, bytes]:
+        spec = self.launch.spec
+        code = {bootstrap.CODE: spec.code.content} if isinstance(spec.code, Bundle) else {}
+        return {bootstrap.LAUNCHER: launcher_zipapp(), **code} if spec.launcher else {}
+
+    @property
+    def uploads(self) -> dict[str, Url]:
+        if not (records := self.blob_records):
+            return {}
+        return {
+            name: records / paths.upload(fingerprint(len(data), zlib.crc32(data)), name, "code")
+            for name, data in self.files.items()
+        }
+
+    def check(self) -> None:
+        spec = self.launch.spec
+        for name in WRITTEN:
+            if url := getattr(spec, name):
+                check_writable(name, url, self.mount_paths)
+        for variable, reference in spec.secrets.items():
+            if not reference.is_airflows:
+                fault = "cannot be read on Azure Batch."
+                fix = "Use a 'variable:' or a 'connection:'."
+                raise BadArgument(f"secrets[{variable!r}]", str(reference), fault, fix)
+        for name in spec.overrides.keys() & _OURS:
+            fix = "Use the task's own arguments."
+            raise BadArgument("overrides", name, "cannot be overridden.", fix)
+        if not self.uploads and len(self.files.get(bootstrap.CODE, b"")) > _LARGEST_INLINE_CODE:
+            raise BadArgument(
+                "storage",
+                spec.storage,
+                f"must be in Blob Storage to carry code of over {show_size(_LARGEST_INLINE_CODE)}.",
+                "Write it like 'abfs://container/runs'.",
+            )
+
+    def check_fits(self, pool: Pool) -> None:
+        """Batch would take each of these tasks, and then never run it."""
+        spec, settings = self.launch.spec, pool.label.settings if pool.label else {}
+        if bool(spec.image) != pool.runs_containers:
+            fix = (
+                "takes no containers. Give ProvisionPool containers=True."
+                if spec.image
+                else "takes only containers. Name an image, or use a second pool."
+            )
+            raise BadArgument("image", spec.image, f"cannot run on {pool.id}, which {fix}")
+        can_meet = pool.json.get("enableInterNodeCommunication") and pool.slots == 1
+        if spec.nodes > 1 and not (
+            can_meet and spec.nodes <= settings.get("max_nodes", spec.nodes)
+        ):
+            fix = f"Give ProvisionPool nodes_per_job={spec.nodes}."
+            raise BadArgument("nodes", spec.nodes, f"would wait for ever on {pool.id}.", fix)
+        if spec.overrides.get("requiredSlots", 1) > pool.slots:
+            fix = f"asks for more than the {pool.slots} slots that a node of {pool.id} has."
+            raise BadArgument("overrides", {"requiredSlots": spec.overrides["requiredSlots"]}, fix)
+        if spec.gpus and not pool.machine.lower().startswith("standard_n"):
+            fault = f"cannot be met by {pool.machine}, which has none."
+            raise BadArgument("gpus", spec.gpus, fault, "Use a machine of the N series.")
+
+    def request(self, signer: Signer) -> Json:
+        launch, spec = self.launch, self.launch.spec
+        requeues = max(0, spec.max_preemptions - launch.identity.history.preemptions)
+        stopping = spec.grace_period + WIND_DOWN if spec.launcher else None
+        title = TaskTitle(launch.identity.to_labels(), requeues, stopping)
+        variables = {NOTES_VARIABLE: self.notes.to_text(), **launch.secret_values}
+        if spec.launcher:
+            command = self._launcher(signer, variables)
+        else:
+            command = {"commandLine": shlex.join(launch.command)}
+            variables |= launch.env
+        request = {
+            "id": launch.identity.name,
+            "displayName": TITLE_MARK + title.to_text(),
+            **command,
+            "environmentSettings": [{"name": name, "value": v} for name, v in variables.items()],
+            "constraints": {
+                "maxWallClockTime": duration(launch.hard_limit),
+                "maxTaskRetryCount": 0,
+            },
+            **self._container(),
+            **self._log_uploads(signer),
+        }
+        return overrides.merge(request, spec.overrides)
+
+    def _launcher(self, signer: Signer, variables: dict[str, str]) -> Json:
+        nodes = self.launch.spec.nodes
+        folder = bootstrap.SHARED_DIR if nodes > 1 else bootstrap.WORKING_DIR
+        variables["MLTRAIN_PLAN"] = self._plan(folder, signer, variables)
+        parts = {} if self.uploads else bootstrap.as_variables(self.files)
+        for each in parts.values():
+            variables |= each
+        files = [
+            {"httpUrl": _signed(*signer(url, "r")), "filePath": name}
+            for name, url in self.uploads.items()
+        ]
+        command = {"commandLine": bootstrap.main_command(folder, parts)}
+        if nodes == 1:
+            return {**command, "resourceFiles": files}
+        several = {
+            "numberOfInstances": nodes,
+            "coordinationCommandLine": bootstrap.coordination_command(parts),
+            "commonResourceFiles": files,
+        }
+        return {**command, "multiInstanceSettings": several}
+
+    def _plan(self, folder: str, signer: Signer, variables: dict[str, str]) -> str:
+        spec, now = self.launch.spec, clock.now()
+
+        def sign(name: str, url: Url) -> tuple[str, str]:
+            return signer(url, "racwdl" if name in WRITTEN else "rl", spec.own_conn_id(name))
+
+        access = NodeAccess(
+            mounted=self._on_node, sign_blob=sign, out_of_reach=_OUT_OF_REACH, secrets=variables
+        )
+
+        bundle = Location("path", f"{folder}/{bootstrap.CODE}", "code")
+        # Ports of its own, so that a rank of an earlier job that is still ending cannot join.
+        port = 20000 + zlib.crc32(self.launch.identity.name.encode()) % 4000 * 2
+        plan = replace(
+            self.launch.plan(access.locate, bundle if bootstrap.CODE in self.files else None),
+            master_env="AZ_BATCH_MASTER_NODE",
+            is_master_env="AZ_BATCH_IS_CURRENT_NODE_MASTER",
+            master_port=port,
+            launcher_port=port + 1,
+            meeting_timeout=spec.max_queue_time,
+            deadline=max(self.expires - spec.grace_period - WIND_DOWN, (now + self.expires) / 2),
+            deadline_reason="budget" if self.ends_by_budget else "deadline",
+            work_dir=f"{bootstrap.WORK_DIR_PREFIX}{self.launch.identity.key}",
+            other_work_dirs=f"{bootstrap.WORK_DIR_PREFIX}*",
+            shared_dir=bootstrap.CACHE_DIR,
+            report_file=f"{bootstrap.WORKING_DIR}/{bootstrap.REPORT}",
+        ).to_json()
+        if len(plan) > _LONGEST_VARIABLE:
+            fault = "is too long, with env and setup, for a variable."
+            raise BadArgument("command", spec.command, fault, "Move the text into code=.")
+        return plan
+
+    def _on_node(self, argument: str, url: Url) -> str | None:
+        if url.kind != "file":
+            return None
+        usual = {mounts.USUAL_FOLDER: "$AZ_BATCH_NODE_MOUNTS_DIR"}
+        return mounts.on_node(url.path, usual | (self.mount_paths or {})) or url.path
+
+    def _container(self) -> Json:
+        spec = self.launch.spec
+        if not spec.image:
+            return {}
+        # Batch itself passes the GPUs in, and says not to add --gpus. Shared memory is only a cap.
+        options = ["--rm", f"--shm-size={spec.memory or '1024g'}", "--ulimit=memlock=-1"]
+        options += ["--entrypoint="] * bool(spec.command) + ["--network=host"] * (spec.nodes > 1)
+        options += [f"--cpus={spec.cpus:g}"] if spec.cpus else []
+        options += [f"--memory={spec.memory}"] if spec.memory else []
+        outside = [
+            path for path in self.mount_paths or {} if not path.startswith(mounts.USUAL_FOLDER)
+        ]
+        options += [f"--volume={path}:{path}" for path in outside]
+        return {
+            "containerSettings": {
+                "imageName": spec.image,
+                "containerRunOptions": shlex.join(options),
+                "workingDirectory": "containerImageDefault",
+            },
+            # Images expect root, and Batch would otherwise run them as a user that they lack.
+            "userIdentity": {"autoUser": {"scope": "pool", "elevationLevel": "admin"}},
+        }
+
+    def _log_uploads(self, signer: Signer) -> Json:
+        if not (records := self.blob_records):
+            return {}
+        job = self.launch.identity.name
+        container = _signed(*signer(replace(records, path=""), "cw"))
+        files = [
+            {
+                "filePattern": f"../{name}",
+                "destination": {
+                    "container": {
+                        "containerUrl": container,
+                        "path": (records / paths.of_the_service(job, name)).path,
+                    }
+                },
+                "uploadOptions": {"uploadCondition": "taskcompletion"},
+            }
+            for name in ("stdout.txt", "stderr.txt")
+        ]
+        return {"outputFiles": files}
+
+
+def render(launch: Launch[Compute]) -> Json:
+    compute = launch.spec.placement
+    if isinstance(compute, Lease):
+        plan = TaskPlan(
+            launch, compute.expires, compute.ends_by_budget, compute.notes.get("mounts")
+        )
+    else:
+        plan = TaskPlan(launch, clock.now() + 2 * launch.hard_limit, False, None)
+    plan.check()
+    request = plan.request(_unsigned)
+    for variable in request.get("environmentSettings", []):
+        if variable["name"].startswith(QUERY_PREFIX) and not variable["value"].startswith("<"):
+            variable["value"] = "<signature: rl>"
+        if variable["name"].startswith(bootstrap.PART_PREFIX):
+            variable["value"] = "<part of the launcher or the code>"
+    return {
+        "job": compute.id if isinstance(compute, Lease) else f"<lease on {compute}>",
+        "task": request,
+    }
+
+
+def _signed(address: str, query: str) -> str:
+    return f"{address}?{query}" if query else address

@@ -1,0 +1,183 @@
+"""Adds, finds and stops the tasks of one scope."""
+
+from dataclasses import replace
+
+from msgspec import structs
+
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.errors import AlreadyExists, BadArgument, Unavailable
+from airflow_mltrain.model.launch import Launch
+from airflow_mltrain.model.spec import WRITTEN, Compute, Lease
+from airflow_mltrain.model.status import Failure, JobRef, JobStatus, Scope, State
+from airflow_mltrain.storage.store import Store
+
+from . import bootstrap, diagnosis, scaling, setup_logs
+from .blobs import Signatures
+from .client import OUT_OF_REACH, Client
+from .labels import LeaseLabel
+from .leases import JOB_HAS_ENDED, change_lease, create_lease
+from .resources import CANCELLED_RETENTION, BatchJob, Task, duration
+from .task_request import TaskPlan
+from .view import PoolView, family, get_lease, list_tasks
+
+_SHORTEST_LEASE = 86400
+_ROOM_TO_QUEUE = 43200
+_TASK_HAS_ENDED = ("TaskCompleted", "TaskNotFound", *JOB_HAS_ENDED)
+
+
+def path_of(ref: JobRef) -> str:
+    return "/jobs/{}/tasks/{}".format(*ref.id.split("/"))
+
+
+def submit(client: Client, scope: Scope, launch: Launch[Compute]) -> JobStatus:
+    compute, view = launch.spec.placement, PoolView(client, scope["pool"])
+    job = _live_lease(client, compute) if isinstance(compute, Lease) else None
+    if (pool := view.pool) is None or pool.state == "deleting":
+        fix = "Make it with ProvisionPool or `mltrain pools create`."
+        raise BadArgument("compute", scope["pool"], f"names no pool in {client.url}.", fix)
+    plan = TaskPlan(launch, 0, False, pool.label.mounts if pool.label else None)
+    plan.check()
+    plan.check_fits(pool)
+    job = job or _lease_for_tasks(client, scope, launch)
+    plan = replace(plan, expires=job.label.expires, ends_by_budget=job.label.ends_by_budget)
+    signatures = Signatures(plan.storage_conn_id, client.account, plan.expires)
+    request = plan.request(signatures.sign)
+    _prepare_storage(plan, signatures)
+    action, name = f"add the task {request['id']!r}", launch.identity.name
+    refusal = client.change(
+        action, "POST", f"{job.path}/tasks", request, unless=("TaskExists", *JOB_HAS_ENDED)
+    )
+    if refusal == "TaskExists":
+        raise AlreadyExists(name)
+    if refusal and isinstance(compute, Lease):
+        raise compute.ended()
+    if refusal:
+        raise Unavailable("The lease ended with its last task, so a new one is needed.", 1)
+    end_with_its_tasks(client, job)
+    scaling.fit(view)
+    ref = JobRef(
+        scope, f"{job.id}/{name}", launch.identity, plan.expires, notes=plan.notes.to_json()
+    )
+    return JobStatus(ref, State.QUEUED, clock.now(), queued_since=clock.now())
+
+
+def repair(client: Client, ref: JobRef) -> None:
+    if job := get_lease(client, ref.id.partition("/")[0]):
+        end_with_its_tasks(client, job)
+    scaling.fit(PoolView(client, ref.scope["pool"]))
+
+
+def find(client: Client, scope: Scope, key: str) -> list[JobStatus]:
+    where = f"startswith(id,'{key}-')"
+    found = [
+        (job, task)
+        for job in family(client, scope["leases"])
+        for task in list_tasks(client, job, where, Task.FIELDS_AND_NOTES)
+        if task.identity.key == key
+    ]
+    return describe(PoolView(client, scope["pool"]), scope, found)
+
+
+def status(client: Client, ref: JobRef) -> JobStatus | None:
+    # The job first: if it has ended by then, what is then read of the task is final.
+    job = get_lease(client, ref.id.partition("/")[0])
+    task = client.get(f"read the task {ref.id!r}", path_of(ref), Task.FIELDS_AND_NOTES)
+    if not (job and task):
+        return None
+    return describe(PoolView(client, ref.scope["pool"]), ref.scope, [(job, Task(task))])[0]
+
+
+def statuses(client: Client, scope: Scope) -> list[JobStatus]:
+    """Whoever waits for tasks also keeps their pool at the size that they need."""
+    view = PoolView(client, scope["pool"])
+    own = [(job, task) for job, task in view.tasks if job.family == scope["leases"]]
+    found = describe(view, scope, own)
+    # After the run's last task its node stays, for its log and for the next step or ScaleToZero.
+    if own:
+        scaling.fit(view)
+    return found
+
+
+def describe(view: PoolView, scope: Scope, tasks: list[tuple[BatchJob, Task]]) -> list[JobStatus]:
+    described = []
+    explained: dict[Failure, Failure] = {}
+    for job, task in tasks:
+        ref = JobRef(
+            scope, f"{job.id}/{task.id}", task.identity, job.terms.expires, notes=task.notes
+        )
+        each = diagnosis.task_status(ref, task, job)
+        if each.state is State.QUEUED:
+            each = diagnosis.explain_queue(each, task, view.pool, view.nodes)
+            if failure := each.failure:
+                if failure not in explained:
+                    explained[failure] = setup_logs.with_output(failure, view, job)
+                each = replace(each, failure=explained[failure])
+        described.append(each)
+    return described
+
+
+def cancel(client: Client, ref: JobRef) -> None:
+    path = path_of(ref)
+    found = client.get(f"read the task {ref.id!r}", path, Task.FIELDS)
+    if found is None or (task := Task(found)).state == "completed":
+        return
+    if not _ask_to_stop(client, path, task):
+        terminate(client, path)
+        scaling.fit(PoolView(client, ref.scope["pool"]))
+
+
+def terminate(client: Client, path: str) -> None:
+    client.change("stop a task", "POST", f"{path}/terminate", unless=_TASK_HAS_ENDED)
+
+
+def end_with_its_tasks(client: Client, job: BatchJob) -> None:
+    """Have Batch end a lease that no `ScaleToZero` knows of. It does so only once it is idle."""
+    if job.terms.taken_by == "tasks":
+        body = {"onAllTasksComplete": "terminatejob"}
+        client.change(f"change the job {job.id!r}", "PATCH", job.path, body, unless=JOB_HAS_ENDED)
+
+
+def _ask_to_stop(client: Client, path: str, task: Task) -> bool:
+    """Give the launcher its grace period, and have Batch end the task after that in any case."""
+    if task.state != "running" or task.stopping_time is None or task.started is None:
+        return False
+    if not task.is_cancelled:
+        limit = min(task.wall_clock, clock.now() - task.started + task.stopping_time)
+        limits = {
+            "maxWallClockTime": duration(limit),
+            "retentionTime": duration(CANCELLED_RETENTION),
+        }
+        body = {"constraints": {**limits, "maxTaskRetryCount": 0}}
+        client.change("stop a task", "PUT", path, body, unless=_TASK_HAS_ENDED)
+    file = f"{path}/files/wd/{bootstrap.KEEP_RUNNING}"
+    is_unheard = client.change("stop a task", "DELETE", file, unless=OUT_OF_REACH)
+    return task.is_cancelled or not is_unheard
+
+
+def _live_lease(client: Client, lease: Lease) -> BatchJob:
+    job = get_lease(client, lease.id)
+    if job is None or not job.is_live or job.label.expires <= clock.now():
+        raise lease.ended()
+    return job
+
+
+def _lease_for_tasks(client: Client, scope: Scope, launch: Launch[Compute]) -> BatchJob:
+    """A run that names a pool has a lease on it for as long as it has tasks there."""
+    needed = launch.spec.max_queue_time + launch.hard_limit
+    expires = int(clock.now() + max(_SHORTEST_LEASE, needed + _ROOM_TO_QUEUE))
+    leases = family(client, scope["leases"])
+    if leases and (job := leases[-1]).is_live:
+        if job.label.expires >= clock.now() + needed:
+            return job
+        return change_lease(client, job, structs.replace(job.label, expires=expires))
+    name = f"{scope['leases']}-{leases[-1].number + 1 if leases else 1}"
+    return create_lease(client, name, scope["pool"], LeaseLabel(taken_by="tasks", expires=expires))
+
+
+def _prepare_storage(plan: TaskPlan, signatures: Signatures) -> None:
+    spec = plan.launch.spec
+    written = [getattr(spec, name) for name in WRITTEN]
+    for container in {signatures.container(url) for url in written if url and url.kind == "azure"}:
+        container.create_if_missing()
+    for name, url in plan.uploads.items():
+        Store(url, signatures.container(url).credentials).write("", plan.files[name])

@@ -1,0 +1,1 @@
+"""What is read from Airflow: connections, variables, secrets and settings."""

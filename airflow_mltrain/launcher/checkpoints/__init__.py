@@ -1,0 +1,1 @@
+"""Tells whole checkpoints from torn ones, stores them, and brings them back."""

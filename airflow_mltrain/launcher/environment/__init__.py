@@ -1,0 +1,1 @@
+"""What the command finds on the node: code, inputs, packages, variables and secrets."""

@@ -1,0 +1,163 @@
+"""Decides what `python` means for the command, and installs its requirements.
+
+They go into a virtual environment that sees the interpreter's own packages beneath it. So the
+interpreter never changes, and a read-only image works like any other.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shlex
+import shutil
+import sys
+from typing import Any
+
+from ..failure import Failure
+from ..node import Node
+
+_NAMES_A_FILE = re.compile(
+    r"^\s*(\.|/|-[erc]|--(editable|requirement|constraint))|file:|\.(whl|gz|zip)\b"
+)
+
+
+class Python:
+    """Changes `env`, and `command` if that names an interpreter by its path."""
+
+    def __init__(self, node: Node, env: dict[str, str], folder: str | None) -> None:
+        self.command = list(node.plan.command)
+        self._node = node
+        self._plan = node.plan
+        self._env = env
+        self._folder = folder
+        self._scratch = node.scratch.path
+
+    def prepare(self) -> None:
+        plan = self._plan
+        if plan.python:
+            self._put_first_on_path(os.path.dirname(plan.python))
+            self._alias(plan.python)
+        elif not shutil.which("python", path=self._env.get("PATH")):
+            # Debian and Ubuntu have only `python3`. Last, so that setup may install another.
+            folder = os.path.join(self._scratch, "bin")
+            _write_script(os.path.join(folder, "python"), [self._default_interpreter()])
+            self._env["PATH"] = os.pathsep.join([self._env.get("PATH", os.defpath), folder])
+        # A `pip install` among the setup commands must not reach Airflow's own packages either.
+        shields_setup = bool(plan.python and plan.setup)
+        if not plan.requirements and not shields_setup:
+            return
+        is_named = re.fullmatch(r"(/.*/python[\d.]*)", self.command[0]) is not None
+        base = self._probe(self.command[0] if is_named else self._default_interpreter())
+        if base["satisfied"] and not shields_setup:
+            self._node.log.say("The requirements are already installed.")
+            return
+        environment = self._environment(base)
+        self._put_first_on_path(os.path.join(environment, "bin"))
+        self._env["VIRTUAL_ENV"] = environment
+        if is_named:
+            self.command[0] = os.path.join(environment, "bin", "python")
+
+    def _default_interpreter(self) -> str:
+        found = (shutil.which(name, path=self._env.get("PATH")) for name in ("python", "python3"))
+        return self._plan.python or next(filter(None, found), sys.executable)
+
+    def _put_first_on_path(self, folder: str) -> None:
+        self._env["PATH"] = os.pathsep.join([folder, self._env.get("PATH", os.defpath)])
+
+    def _alias(self, interpreter: str) -> None:
+        for name in ("python", "python3"):
+            beside = os.path.join(os.path.dirname(interpreter), name)
+            if os.path.realpath(beside) != os.path.realpath(interpreter):
+                # A link would lose the virtual environment that the interpreter may be in.
+                _write_script(os.path.join(self._scratch, "bin", name), [interpreter])
+                self._put_first_on_path(os.path.join(self._scratch, "bin"))
+
+    def _probe(self, interpreter: str) -> dict[str, Any]:
+        import pkgutil
+
+        script = (pkgutil.get_data(__package__, "probe.py") or b"").decode()
+        answer = os.path.join(self._scratch, "interpreter.json")
+        lines = self._plan.requirements
+        self._run(f"Looking at {interpreter}", [interpreter, "-c", script, answer, *lines])
+        with open(answer) as file:
+            return dict(json.load(file))
+
+    def _environment(self, base: dict[str, Any]) -> str:
+        from .cache import Cache
+
+        plan = self._plan
+        # What setup commands or the job's own files put into it is not told by the key.
+        is_private = plan.setup or any(map(_NAMES_A_FILE.search, plan.requirements))
+        root = plan.shared_dir if plan.shared_dir and not is_private else self._scratch
+        cache = Cache(os.path.join(root, "environments"), self._node.halt.wait_until)
+        indexes = sorted(item for item in self._env.items() if item[0].startswith("PIP_"))
+        return cache.get([base, plan.requirements, indexes], lambda at: self._build(base, at))
+
+    def _build(self, base: dict[str, Any], folder: str) -> None:
+        create = [base["executable"], "-m", "venv", "--without-pip", folder]
+        self._run("Making a virtual environment", create)
+        python, lib = os.path.join(folder, "bin", "python"), os.path.join(folder, "lib")
+        # --system-site-packages would skip the packages of a base that is itself a venv.
+        beneath = "".join(f"import site; site.addsitedir({at!a})\n" for at in base["sites"])
+        with open(
+            os.path.join(lib, os.listdir(lib)[0], "site-packages", "zz-base.pth"), "w"
+        ) as file:
+            file.write(beneath)
+        if self._plan.requirements and not base.get("satisfied"):
+            self._install(base, python)
+        _inherit_scripts(base["scripts"], python)
+
+    def _install(self, base: dict[str, Any], python: str) -> None:
+        self._node.log.say("Installing the requirements.")
+        # Beside the code, because pip reads a nested `-r` relative to this file.
+        listing = os.path.join(self._folder or self._scratch, ".mltrain-requirements.txt")
+        with open(listing, "w", encoding="utf-8") as file:
+            file.write("\n".join(self._plan.requirements) + "\n")
+        install = [python, "-m", "pip", "install", "--disable-pip-version-check", "--no-input"]
+        install += ["--progress-bar=off", "--no-warn-script-location", "--no-user"]
+        if not base["has_pip"]:
+            if base["has_ensurepip"]:
+                self._run("Installing pip", [python, "-m", "ensurepip", "--default-pip"])
+            elif uv := shutil.which("uv", path=self._env.get("PATH")):
+                install = [uv, "pip", "install", "--python", python]
+            else:
+                message = (
+                    f"{base['executable']} has no pip. Add pip or the requirements to the image."
+                )
+                raise Failure("setup_failed", message, retryable=False)
+        self._run("Installing the requirements", [*install, "-r", listing])
+        os.unlink(listing)
+
+    def _run(self, what: str, command: list[str]) -> None:
+        ending = self._node.processes.run(command, self._env, self._folder)
+        if ending.code:
+            raise ending.failure("setup_failed", what)
+
+
+def _inherit_scripts(scripts: str, python: str) -> None:
+    """Make the base's scripts, such as `torchrun`, run where they see the requirements too."""
+    folder = os.path.dirname(python)
+    for name in os.listdir(scripts) if os.path.isdir(scripts) else ():
+        source, target = os.path.join(scripts, name), os.path.join(folder, name)
+        if not os.path.lexists(target) and _is_python_script(source):
+            _write_script(target, [python, source])
+    if not os.path.lexists(os.path.join(folder, "pip")):
+        _write_script(os.path.join(folder, "pip"), [python, "-m", "pip"])
+
+
+def _is_python_script(path: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            head = file.read(512)
+    except OSError:
+        return False
+    # The second form is what installers write when the interpreter's path is long or has a space.
+    return re.match(rb"#![^\n]*python|#!/bin/sh\n'''exec' [^\n]*python", head) is not None
+
+
+def _write_script(path: str, command: list[str]) -> None:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path, "wb") as file:
+        file.write(os.fsencode(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n'))
+    os.chmod(path, 0o755)

@@ -1,0 +1,55 @@
+"""Reads secrets from Google's Secret Manager, as the node's own service account."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import urllib.request
+from typing import Any, Mapping
+
+from ..failure import Failure
+from ..log.redaction import Redactor
+from ..protocol.plan import Plan
+from ..stores.base import StoreError, with_retries
+from ..stores.web import request
+
+
+def access_secrets(resources: Mapping[str, str], plan: Plan, redactor: Redactor) -> dict[str, str]:
+    """`resources` maps a variable to `projects/P/secrets/S`, with or without `/versions/V`."""
+    # The token server is on the node's own link, where no proxy can reach it.
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    what = "a token for Secret Manager"
+    token = _get(what, plan.google_token_url, {"Metadata-Flavor": "Google"}, direct)["access_token"]
+    redactor.add(token)
+    values = {}
+    for name, resource in resources.items():
+        version = resource if "/versions/" in resource else f"{resource}/versions/latest"
+        url = f"{plan.secret_manager.rstrip('/')}/v1/{version}:access"
+        answer = _get(f"secrets[{name!r}]", url, {"Authorization": f"Bearer {token}"}, None)
+        content = base64.b64decode(answer["payload"].get("data", ""), altchars=b"-_")
+        if b"\0" in content:
+            message = (
+                f"secrets[{name!r}] holds a zero byte, as no variable can. Store it as base64."
+            )
+            raise Failure("setup_failed", message, retryable=False)
+        values[name] = os.fsdecode(content)
+        redactor.add(values[name])
+    return values
+
+
+def _get(
+    what: str, url: str, headers: Mapping[str, str], opener: urllib.request.OpenerDirector | None
+) -> Any:
+    def call() -> Any:
+        with request("GET", url, headers, opener=opener) as response:
+            return json.loads(response.read())
+
+    try:
+        return with_retries(call)
+    except StoreError as error:
+        message = (
+            f"Could not get {what}: {error} The secret must exist, and the job's service account "
+            "needs roles/secretmanager.secretAccessor on it."
+        )
+        raise Failure("setup_failed", message, retryable=error.retryable) from None

@@ -1,0 +1,1 @@
+"""What the command prints: passed on, stored, and cleared of secrets."""

@@ -1,0 +1,1 @@
+"""Finds the metrics that the command reports."""

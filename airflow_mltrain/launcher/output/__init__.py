@@ -1,0 +1,1 @@
+"""Chooses what a training leaves as its output, and stores it."""

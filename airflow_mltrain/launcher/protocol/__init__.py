@@ -1,0 +1,1 @@
+"""The formats and paths that the node and Airflow share."""

@@ -1,0 +1,69 @@
+"""Where everything lies in a task's folder in storage. Stored work depends on these names."""
+
+CHECKPOINTS = "checkpoints"
+
+
+def result(generation: str, instance: str = "") -> str:
+    """A generation's latest report, or that of one of two duplicate jobs. It is written last."""
+    return f"{generation}/result-{instance}.json" if instance else f"{generation}/result.json"
+
+
+def metrics(generation: str, instance: str = "") -> str:
+    """Every line of metrics, from all starts of a generation."""
+    return f"{generation}/metrics-{instance}.jsonl" if instance else f"{generation}/metrics.jsonl"
+
+
+def output(generation: str) -> str:
+    return f"{generation}/output"
+
+
+def failed_output(generation: str) -> str:
+    """Each start that failed has a folder in there, with what it left of its output."""
+    return f"{generation}/failed"
+
+
+def previous(generation: str) -> str:
+    """Which earlier success `PreviousOutput` means, so that every retry goes on from the same."""
+    return f"{generation}/previous.json"
+
+
+def successes(series: str) -> str:
+    """Beside the tasks' folders: the index of one task's, or one item's, successes in all runs."""
+    return f"mltrain-successes/{series}"
+
+
+def starts(generation: str) -> str:
+    return f"{generation}/starts"
+
+
+def finishers(job: str) -> str:
+    return f"{job}/finishers"
+
+
+def logs(job: str) -> str:
+    """A job's log, in pieces whose names sort in the order to read them."""
+    return f"{job}/logs"
+
+
+def log_prefix(instance: str, start: int, rank: int) -> str:
+    """A piece is named `PREFIX-NUMBER.log`."""
+    return f"{instance}{'-' if instance else ''}{start:04d}-{rank:04d}"
+
+
+def rank_of_log(piece: str) -> int:
+    return int(piece.split("-")[-2])
+
+
+def code(digest: str) -> str:
+    """Code that is too large to travel with its job."""
+    return f"code/{digest}.zip"
+
+
+def upload(digest: str, name: str, folder: str = "files") -> str:
+    """Named by its content, so that a worker that loses a race overwrites nothing."""
+    return f"{folder}/{digest}/{name}"
+
+
+def of_the_service(job_or_generation: str, name: str) -> str:
+    """What the service itself stores, such as its own copy of the log."""
+    return f"{job_or_generation}/{name}"

@@ -1,0 +1,1 @@
+"""Plain values, errors, units and stored formats. Nothing here needs Airflow or an SDK."""

@@ -1,0 +1,120 @@
+"""Everything that can go wrong, sorted by what a retry would do about it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from enum import StrEnum
+
+
+class Refused(Exception):
+    """Something that no retry can fix, such as a missing permission."""
+
+    def __init__(self, problem: str, fix: str | None = None) -> None:
+        self.problem, self.fix = problem, fix
+
+    def __str__(self) -> str:
+        gap = "\n" if "\n" in str(self.problem) else " "
+        return f"{self.problem}{gap}{self.fix}" if self.fix else str(self.problem)
+
+
+class BadArgument(Refused, ValueError):
+    """Reads as a sentence: `BadArgument("memory", "16 gigs", "is not a size.", "Write …")`."""
+
+    def __init__(self, name: str, value: object, fault: str, fix: str | None = None) -> None:
+        self.name, self.value, self.fault, _ = self.args = name, value, fault, fix
+        shown = repr(value)
+        super().__init__(f"{name}={shown if len(shown) <= 200 else shown[:200] + '…'} {fault}", fix)
+
+
+@contextmanager
+def needs(requirement: str | None, what: str = "This connection") -> Iterator[None]:
+    """Say what to install when an SDK cannot be imported."""
+    try:
+        yield
+    except ImportError as error:
+        if not requirement or (error.name or "").startswith("airflow_mltrain."):
+            raise
+        problem = f"{what} needs a package that is not installed ({error})."
+        raise Refused(problem, f"Run: pip install '{requirement}'") from None
+
+
+class UnreadableJob(Refused):
+    """A job under the task's key may be doing its work, and we cannot tell.
+
+    A backend's `find` does not raise it, but gives that job with `JobIdentity.read`.
+    """
+
+    def __init__(self, job: str, state: str, problem: str) -> None:
+        super().__init__(
+            f"The job {job} ({state}) belongs to this task, and its labels cannot be read. "
+            f"{problem} It is left alone, and no second job is started beside it.",
+            "What to do: If a later release of airflow-mltrain made it, install that release on "
+            "every worker and triggerer. Otherwise stop it with `mltrain jobs cancel`, and delete "
+            "it from the service. Then clear the task.",
+        )
+
+
+class Unavailable(Exception):
+    """The service cannot answer now, and the call may or may not have taken effect."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """Give the seconds that an HTTP reply asks us to wait, for `Unavailable`."""
+    seconds = headers.get("Retry-After", "")
+    return float(seconds) if seconds.isdecimal() else None
+
+
+class SignInExpired(Unavailable):
+    """The service no longer takes our token, so the connection must be read again."""
+
+
+class TimedOut(Exception):
+    """The time that Airflow gave the task has passed."""
+
+
+class AlreadyExists(Exception):
+    """A job of this name is there, from another worker or from a call whose reply was lost."""
+
+
+class Reason(StrEnum):
+    """Why a training failed."""
+
+    EXIT_CODE = "exit_code"
+    OUT_OF_MEMORY = "out_of_memory"
+    PREEMPTED = "preempted"
+    NO_CAPACITY = "no_capacity"
+    QUOTA = "quota"
+    IMAGE_PULL = "image_pull"
+    SETUP_FAILED = "setup_failed"
+    STORAGE = "storage"
+    DEADLINE = "deadline"
+    BUDGET = "budget"
+    CANCELLED = "cancelled"
+    LOST = "lost"
+
+
+class TrainingFailed(Exception):
+    """A training, or the compute for it, failed.
+
+    The message gives the reason, the service's own words, the end of the log and what to do.
+
+    :ivar reason: One word, such as `"out_of_memory"`.
+    :vartype reason: str
+    :ivar retryable: Whether Airflow may retry the task.
+    :vartype retryable: bool
+    :ivar fix: What to do. The message ends with it.
+    :vartype fix: str | None
+    """
+
+    def __init__(
+        self, reason: str, message: str, retryable: bool = True, fix: str | None = None
+    ) -> None:
+        super().__init__(reason, message, retryable)
+        self.reason, self.message, self.retryable = Reason(reason), message, retryable
+        self.fix = fix
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.message}" + (f"\nWhat to do: {self.fix}" if self.fix else "")

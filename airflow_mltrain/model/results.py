@@ -1,0 +1,85 @@
+"""What tasks return, and which of a sweep's results is the best."""
+
+import logging
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+from .directions import direction
+from .errors import BadArgument
+from .formats import Format, Json
+
+log = logging.getLogger(__name__)
+
+
+class Result(Format, frozen=True, kw_only=True):
+    state: str = "succeeded"
+    exit_code: int = 0
+    output_uri: str | None
+    output_is_checkpoint: bool = False
+    metrics: Json = {}
+    attempts: int = 1
+    map_index: int = -1
+    map_key: str | None = None
+    inputs: Json = {}
+    env: dict[str, str] = {}
+    hyperparameters: Json = {}
+    labels: dict[str, str] = {}
+    node_seconds: float = 0
+    cost: float | None = None
+    url: str | None = None
+
+
+class Deletion(Format, frozen=True):
+    """What became of a file system."""
+
+    deleted: bool
+    detail: str
+    exported: str | None = None
+
+
+def best_trial(
+    results: Iterable[Mapping[str, Any] | None] | None,
+    metric: str,
+    mode: Literal["max", "min"] | None = None,
+) -> dict[str, Any]:
+    """Give the result with the best last value of `metric`. Of equals, the first wins.
+
+    Trials that failed, or whose value is missing or not finite, are passed over. Call it in a task
+    with `trigger_rule="all_done"`, so that it runs when some trials failed.
+
+    :param results: The output of a mapped training task.
+    :param metric: A name that the trainer wrote to `MLTRAIN_METRICS_FILE`.
+    :param mode: `"max"` or `"min"`. By default the name decides: `"min"` for one like `loss`,
+        `error` or `rmse`, and otherwise `"max"`.
+    """
+    if mode not in ("max", "min", None):
+        raise BadArgument("mode", mode, "is neither 'max' nor 'min'.")
+    given = [results] if isinstance(results, Mapping) else results or ()
+    trials = [_checked(result) for result in given if result is not None]
+    if not trials:
+        raise BadArgument("results", [], "holds no trial that succeeded.", "See the trials' logs.")
+    scored = [trial for trial in trials if _is_score(trial["metrics"].get(metric))]
+    if not scored:
+        names = sorted({name for trial in trials for name in trial["metrics"]})
+        raise BadArgument(
+            "metric", metric, f"has no finite value in any trial. They report {names}."
+        )
+    if mode is None:
+        mode = direction(metric) or "max"
+        extreme = "highest" if mode == "max" else "lowest"
+        log.info("Taking the trial with the %s %s. Pass mode= to choose.", extreme, metric)
+    choose = max if mode == "max" else min
+    return dict(choose(scored, key=lambda trial: trial["metrics"][metric]))
+
+
+def _checked(result: object) -> Mapping[str, Any]:
+    if not isinstance(result, Mapping) or "metrics" not in result:
+        fix = "Pass the output of a task that waited for its job."
+        raise BadArgument("results", result, "is not a training's result.", fix)
+    Result.check_version("results", result)
+    return result
+
+
+def _is_score(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)

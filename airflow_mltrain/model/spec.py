@@ -1,0 +1,228 @@
+"""What a user asked for, checked and frozen."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict
+
+from typing_extensions import TypeVar
+
+from . import clock
+from .bundle import Bundle
+from .errors import Reason, Refused, TrainingFailed
+from .formats import Handle, Json
+from .hyperparameters import DEFAULT_FORMAT, Values
+from .inputs import InputOptions, argument_of
+from .money import Price
+from .naming import Generation, TaskRef, fingerprint
+from .secrets import SecretRef
+from .urls import Url
+
+if TYPE_CHECKING:
+    from airflow_mltrain.launcher.protocol.plan import Staged
+
+Placement = TypeVar("Placement", covariant=True, default=object)
+
+WRITTEN = ("storage", "output_uri", "checkpoint_uri")
+"""The arguments that say where a job writes."""
+WIND_DOWN = 60.0
+"""Seconds, after the grace period, in which the launcher stores the last checkpoint."""
+REACTION_TIME = 30.0
+"""Seconds that we allow a service to notice that a limit has passed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobSpec(Generic[Placement]):
+    """One training. Durations are in seconds and sizes in bytes."""
+
+    task: TaskRef
+    generation: Generation
+    backend: str
+    conn_id: str
+    placement: Placement = None  # type: ignore[assignment]
+    """The arguments that only this backend knows."""
+
+    command: tuple[str, ...] = ()
+    """Without the flags of `hyperparameters`. Empty for an image's own entrypoint."""
+    entrypoint_args: tuple[str, ...] = ()
+    """For a module or an image's entrypoint. A command already ends with them."""
+    hyperparameters: Values = field(default_factory=dict)
+    flag_format: str = DEFAULT_FORMAT
+    image: str | None = None
+    code: Bundle | Url | None = None
+    requirements: tuple[str, ...] = ()
+    setup: tuple[str, ...] = ()
+    launcher: bool = True
+    env: Mapping[str, str] = field(default_factory=dict)
+    secrets: Mapping[str, SecretRef] = field(default_factory=dict)
+    inputs: Mapping[str, Url] = field(default_factory=dict)
+    input_options: Mapping[str, InputOptions] = field(default_factory=dict)
+    """For those of `inputs` that were given as an `Input`."""
+    previous_outputs: tuple[str, ...] = ()
+    """The names that were given `PreviousOutput()`. `inputs` does not have them."""
+    staged: Mapping[str, Sequence["Staged"]] = field(default_factory=dict)
+    """For each input, where this run's own stages wrote."""
+    map_key: str | None = None
+    order: str = ""
+    """Sorts as the task's runs do."""
+    also_trained: tuple[str, ...] = ()
+    """Whatever in `placement` decides what is trained, for the digest."""
+
+    storage: Url | None = None
+    storage_conn_id: str | None = None
+    output_uri: Url | None = None
+    checkpoint_uri: Url | None = None
+    output_dir: str | None = None
+    checkpoint_dir: str | None = None
+    checkpoint_marker: str | None = None
+    resume_mode: Literal["auto", "always", "never"] = "auto"
+
+    cpus: float | None = None
+    memory: int | None = None
+    gpus: int = 0
+    nodes: int = 1
+    max_runtime: float = 86400
+    max_queue_time: float = 3600
+    grace_period: float = 30
+    max_preemptions: int = 10
+    max_cost: float | None = None
+    price: Price | None = None
+
+    labels: Mapping[str, str] = field(default_factory=dict)
+    overrides: Json = field(default_factory=dict)
+
+    @property
+    def digest(self) -> str:
+        """Covers what is trained, and not where, for how long or with which credentials."""
+        code = self.code.digest if isinstance(self.code, Bundle) else str(self.code)
+        inputs = {name: str(url) for name, url in self.inputs.items()}
+        inputs |= dict.fromkeys(self.previous_outputs, "PreviousOutput()")
+        patterns = {n: str(at.selection) for n, at in self.input_options.items() if at.selection}
+        always = (self.command, self.image, code, dict(self.env), inputs, self.also_trained)
+        optional = {
+            "hyperparameters": self.hyperparameters
+            and [dict(self.hyperparameters), self.flag_format],
+            "output_dir": self.output_dir,
+            "checkpoint_dir": self.checkpoint_dir,
+            "patterns": patterns,
+        }
+        # What a task does not use must not count, or an upgrade would cost it its checkpoints.
+        return fingerprint(*always, *(each for each in optional.items() if each[1]))
+
+    @property
+    def time_to_stop(self) -> float:
+        """Seconds for which a job may go on billing after its limit has passed."""
+        return self.grace_period + WIND_DOWN + REACTION_TIME
+
+    @property
+    def records(self) -> Url | None:
+        """The task's own folder."""
+        return self.storage / self.task.key if self.storage else None
+
+    def own_conn_id(self, argument: str) -> str | None:
+        """The connection that an `Input` names, by what `Launch.plan` calls that input."""
+        options = {argument_of(name): each for name, each in self.input_options.items()}
+        return options[argument].conn_id if argument in options else None
+
+
+class Adapted(TypedDict, Generic[Placement], total=False):
+    """The fields of a `JobSpec` that an operator works out from its own arguments."""
+
+    placement: Placement
+    conn_id: str
+    command: tuple[str, ...]
+    entrypoint_args: tuple[str, ...]
+    requirements: tuple[str, ...]
+    also_trained: tuple[str, ...]
+    storage: Url
+    gpus: int
+    nodes: int
+    price: Price | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoolSpec:
+    """A pool, and one run's lease on it."""
+
+    task: TaskRef
+    generation: Generation
+    conn_id: str
+    name: str | None = None
+    machine: str | None = None
+    min_nodes: int = 0
+    max_nodes: int = 1
+    nodes_per_job: int = 1
+    slots_per_node: int = 1
+    spot: bool = False
+    lease: float = 86400
+    max_queue_time: float = 3600
+    os_image: str | Json | None = None
+    disk: int | None = None
+    containers: bool = False
+    registry_conn_id: tuple[str, ...] = ()
+    setup: tuple[str, ...] = ()
+    storage: Url | None = None
+    storage_conn_id: str | None = None
+    mounts: Any = None
+    """As the user wrote it, like `ssh` and `account`: only the backend knows their shapes."""
+    ssh: Json | None = None
+    account: Json | None = None
+    subnet: str | None = None
+    max_cost: float | None = None
+    price_per_hour: float | None = None
+    overrides: Json = field(default_factory=dict)
+
+    @property
+    def given_price(self) -> Price | None:
+        return Price.fixed(self.price_per_hour) if self.price_per_hour else None
+
+    def lease_named(self, lease_id: str, pool: str, seconds: float) -> "Lease":
+        """For a pool that no service has anything to add to."""
+        return Lease(
+            conn_id=self.conn_id,
+            pool=pool,
+            id=lease_id,
+            expires=clock.now() + seconds,
+            ends_by_budget=seconds < self.lease,
+            storage=str(self.storage) if self.storage else None,
+            storage_conn_id=self.storage_conn_id,
+            price=self.given_price,
+        )
+
+
+class Lease(Handle, frozen=True, kw_only=True, tag="pool"):
+    """A run's right to a pool until a certain time. As JSON, it is the pool handle."""
+
+    FIX = "Pass the output of ProvisionPool, or the name of a pool."
+
+    conn_id: str
+    pool: str
+    id: str
+    expires: float
+    ends_by_budget: bool = False
+    """Whether it was `max_cost`, and not `lease`, that set `expires`."""
+    storage: str | None = None
+    storage_conn_id: str | None = None
+    price: Price | None = None
+    notes: Json = {}
+    """The backend's own. No secrets."""
+
+    def ended(self) -> Exception:
+        """The error for a task that comes after the lease is over."""
+        if self.ends_by_budget and clock.now() >= self.expires:
+            return TrainingFailed(
+                Reason.BUDGET,
+                f"The max_cost of pool {self.pool} is spent.",
+                retryable=False,
+                fix="Raise it, and clear the ProvisionPool task together with this one.",
+            )
+        fix = "Clear the ProvisionPool task together with this one, and it takes a new lease."
+        return Refused(f"This run's lease on pool {self.pool} has ended.", fix)
+
+
+Compute = Lease | str
+"""A lease, or the name of a pool. It is the `placement` of a job that runs on a pool."""
+
+
+def fields_of(spec: type, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the arguments that the class `spec` has a field for."""
+    return {name: given[name] for name in spec.__annotations__ if name in given}

@@ -1,0 +1,95 @@
+"""What a service says about a job or a pool, in words that all backends share."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from msgspec import Struct
+
+from .errors import Reason
+from .formats import Format, Json
+from .naming import JobIdentity
+
+Scope = dict[str, str]
+"""What one request can list the jobs of: a namespace, a region, a lease."""
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    """Cancelled or failing, and some of it may still be running."""
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+
+    @property
+    def is_live(self) -> bool:
+        return self not in (State.SUCCEEDED, State.FAILED)
+
+
+class Failure(Struct, frozen=True):
+    reason: Reason
+    message: str
+    """The service's own words."""
+    retryable: bool = True
+    advice: str | None = None
+    """What to do, where the usual advice for this reason does not fit."""
+
+
+@dataclass(frozen=True)
+class JobRef:
+    """All that a backend needs to find one job again. It goes into XCom, so it holds no secret."""
+
+    scope: Scope
+    id: str
+    """What the service calls the job."""
+    identity: JobIdentity
+    expires: float | None = None
+    """The time by which the service will have ended the job."""
+    url: str | None = None
+    """The job's page in the service's console."""
+    notes: Json = field(default_factory=dict)
+    """The backend's own, such as where the job's records are."""
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    job: JobRef
+    state: State
+    created: float
+    detail: str = ""
+    """What the job is waiting for or doing. It is logged when it changes, so it holds no timer."""
+    failure: Failure | None = None
+    """Why a job failed. On a live job: why it can never succeed, and so is to be cancelled."""
+    queued_since: float | None = None
+    """When the wait began, if it counts against `max_queue_time`."""
+    queue_reason: Reason = Reason.NO_CAPACITY
+    """What to call it if the wait lasts too long."""
+    run_seconds: float | None = None
+    """How long the job has held its nodes, if the service says."""
+
+
+@dataclass(frozen=True)
+class LogChunk:
+    streams: dict[str, bytes]
+    """New text by its source, such as `rank 1`. The main source is named `""`."""
+    cursor: Json
+    """Where the next read goes on."""
+    more: bool = False
+    """Whether more is there already or, for a job that has ended, is still on its way."""
+
+
+@dataclass(frozen=True)
+class Pending:
+    """Not yet: ask again."""
+
+    detail: str = ""
+    """It is logged when it changes."""
+    after: float | None = None
+    """Seconds until it is worth asking, if not the usual interval."""
+
+
+class Usage(Format, frozen=True):
+    """What a lease used. What is not known is None, and never a guess."""
+
+    node_seconds: float | None
+    cost: float | None = None

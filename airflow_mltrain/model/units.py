@@ -1,0 +1,120 @@
+"""Reads amounts and names as people write them. Templates give text, so each parser takes that."""
+
+import math
+import re
+from collections.abc import Callable
+from datetime import timedelta
+
+from .errors import BadArgument
+
+_NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_DURATION_PART = rf"({_NUMBER}) *(d|days?|h|hrs?|hours?|m|mins?|minutes?|s|secs?|seconds?) *"
+_LONGEST_DURATION = 366 * 86400
+_SMALLEST_SIZE = 2**20
+
+
+def matching(pattern: str, fault: str, fix: str | None = None) -> Callable[[str, object], str]:
+    """Give a parser for text that must match a regular expression, such as a service's names."""
+
+    def parse(name: str, value: object) -> str:
+        if not isinstance(value, str) or not re.fullmatch(pattern, value):
+            raise BadArgument(name, value, fault, fix)
+        return value
+
+    return parse
+
+
+def _finite(value: object) -> float | None:
+    if isinstance(value, bool) or not isinstance(value, int | float | str):
+        return None
+    try:
+        number = float(value)
+    except (ValueError, OverflowError):
+        return None
+    return number if math.isfinite(number) else None
+
+
+def _seconds(value: object) -> float | None:
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, str) and re.fullmatch(f"(?:{_DURATION_PART})+", value.strip()):
+        parts = re.findall(_DURATION_PART, value)
+        return sum(float(amount) * _SECONDS[unit[0]] for amount, unit in parts)
+    return _finite(value)
+
+
+def parse_duration_or_zero(name: str, value: object) -> float:
+    seconds = _seconds(value)
+    if seconds is None or not 0 <= seconds <= _LONGEST_DURATION:
+        fix = "Write it like '90m', '1h30m', seconds or a timedelta."
+        raise BadArgument(name, value, "is not a duration of up to a year.", fix)
+    return seconds
+
+
+def parse_duration(name: str, value: object) -> float:
+    if not (seconds := parse_duration_or_zero(name, value)):
+        raise BadArgument(name, value, "leaves no time at all.", "Write it like '90m'.")
+    return seconds
+
+
+def parse_size(name: str, value: object) -> int:
+    """Give bytes. `Gi` and `GiB` count in 1024s, and `G` and `GB` in 1000s."""
+    size = _finite(value)
+    match = re.fullmatch(rf"({_NUMBER}) *([kmgtp])(i?)b?", str(value).strip(), re.IGNORECASE)
+    # To Kubernetes a bare "m" is a thousandth, so "500m" of memory is too unclear to guess at.
+    if match and not match[0].endswith("m"):
+        base = 1024 if match[3] else 1000
+        size = float(match[1]) * base ** ("kmgtp".index(match[2].lower()) + 1)
+    if size is None:
+        raise BadArgument(name, value, "is not a size.", "Write it like '16Gi' or '16GB'.")
+    if size < _SMALLEST_SIZE and not (match and size > 0):
+        raise BadArgument(name, value, "counts bytes, and is too few.", "Write it like '16Gi'.")
+    return math.ceil(size)
+
+
+def parse_cpus(name: str, value: object) -> float:
+    in_thousandths = re.fullmatch(r"([0-9]+)m", str(value).strip())
+    cpus = int(in_thousandths[1]) / 1000 if in_thousandths else _finite(value)
+    if cpus is None or cpus < 0.001:
+        raise BadArgument(name, value, "is not a number of CPUs.", "Write it like 2 or '500m'.")
+    return cpus
+
+
+def parse_count_or_zero(name: str, value: object) -> int:
+    number = _finite(value)
+    if number is None or number < 0 or not number.is_integer():
+        raise BadArgument(name, value, "is not a count.", "Write a whole number, like 2.")
+    return int(number)
+
+
+def parse_count(name: str, value: object) -> int:
+    if not (count := parse_count_or_zero(name, value)):
+        raise BadArgument(name, value, "is too few.", "Write 1 or more.")
+    return count
+
+
+def parse_money(name: str, value: object) -> float:
+    amount = _finite(value)
+    if amount is None or amount <= 0:
+        raise BadArgument(name, value, "is not an amount above zero.", "Write it like 12.5.")
+    return amount
+
+
+def show_duration(seconds: float) -> str:
+    """Give the two largest units, as in `1 h 30 min`."""
+    left = round(seconds)
+    parts: list[str] = []
+    for unit, length in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1)):
+        count, left = divmod(left, length)
+        if count or parts:
+            parts.append(f"{count} {unit}" if count else "")
+    return " ".join(filter(None, parts[:2])) or f"{seconds:.1g} s"
+
+
+def show_size(size: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if size < 1024:
+            return f"{size:.4g} {unit}"
+        size /= 1024
+    return f"{size:.4g} TiB"

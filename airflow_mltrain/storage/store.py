@@ -1,0 +1,95 @@
+"""Small objects under one URL, read and written one call at a time."""
+
+import contextlib
+import os
+import uuid
+from collections.abc import Iterator
+from typing import Protocol
+
+from obstore import exceptions
+from obstore.store import LocalStore
+
+from airflow_mltrain.model.urls import Url
+
+from .clients import Client, open_client, storage_errors
+from .credentials import Credentials, storage_credentials
+
+_RETRIES = 2  # Few, since whoever polls a store tries again anyway.
+
+
+class Objects(Protocol):
+    """What the code above the backends needs of a `Store`."""
+
+    def read(self, name: str = "", start: int = 0, length: int | None = None) -> bytes | None: ...
+
+    def create(self, name: str, content: bytes) -> bool: ...
+
+    def delete(self, name: str) -> None: ...
+
+
+class Store:
+    """A bucket's prefix or a local folder. Names are relative to it, and `""` is the URL itself.
+
+    Every call blocks, and may raise `Refused` or `Unavailable`. Threads may share a store.
+    """
+
+    def __init__(self, url: Url, access: Credentials | str | None, retries: int = _RETRIES) -> None:
+        """`access` is a connection's id, or None for the usual one, or what was read from one."""
+        self.url = url
+        self.client: Client | LocalStore
+        if url.kind == "file":
+            self.client = LocalStore()
+        else:
+            found = access if isinstance(access, Credentials) else storage_credentials(url, access)
+            self.client = open_client(url, found, retries)
+
+    def read(self, name: str = "", start: int = 0, length: int | None = None) -> bytes | None:
+        """The object's bytes from `start` on, or None if there is no such object."""
+        with self._unless_absent("read", name) as key:
+            if not start and length is None:
+                return bytes(self.client.get(key).bytes())
+            size = self.client.head(key)["size"]
+            size = size if length is None else min(size, start + length)
+            return bytes(self.client.get_range(key, start=start, end=size)) if size > start else b""
+        return None
+
+    def write(self, name: str, content: bytes) -> None:
+        """Readers see the old content or the new, never a part."""
+        with storage_errors("write", self.url / name):
+            self.client.put(self._key(name), content)
+
+    def create(self, name: str, content: bytes) -> bool:
+        """Write an object unless there is one, and say whether it was written."""
+        with storage_errors("write", self.url / name):
+            try:
+                self.client.put(self._key(name), content, mode="create")
+            except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
+                return False
+            except exceptions.GenericError as error:
+                if "NotImplemented" not in str(error):  # Some S3 servers have no conditional put.
+                    raise
+                self.client.put(self._key(name), content)
+        return True
+
+    def delete(self, name: str) -> None:
+        """Deleting what is absent is no error."""
+        with self._unless_absent("delete", name) as key:
+            self.client.delete(key)
+
+    def _key(self, name: str) -> str:
+        path = (self.url / name).path
+        return os.path.abspath(path).lstrip("/") if self.url.kind == "file" else path
+
+    @contextlib.contextmanager
+    def _unless_absent(self, verb: str, name: str) -> Iterator[str]:
+        with contextlib.suppress(FileNotFoundError), storage_errors(verb, self.url / name):
+            yield self._key(name)
+
+
+def probe(store: Objects) -> None:
+    """Raise unless we may write, read and delete there."""
+    store.create(name := f".mltrain-doctor-{uuid.uuid4().hex}", b"probe")
+    try:
+        store.read(name)
+    finally:
+        store.delete(name)

@@ -1,0 +1,3 @@
+from tests.cli.conftest import later, mltrain
+
+__all__ = ["later", "mltrain"]

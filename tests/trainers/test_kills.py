@@ -1,0 +1,104 @@
+"""Real libraries, killed again and again in one task's chain of retries."""
+
+import fcntl
+import os
+
+import pytest
+
+from tests.support.servers import REPOSITORY
+from tests.trainers import environment
+from tests.trainers.cases import CASES, HUGGING_FACE
+from tests.trainers.journal import broken_promises, oldest_loss, starts_in
+from tests.trainers.killer import Killer
+from tests.trainers.moments import ten_moments
+
+pytestmark = pytest.mark.timeout(2400)
+
+MOST_KILLS = int(os.environ.get("MLTRAIN_KILLS", "10"))
+SEED = os.environ.get("MLTRAIN_SEED", "0")
+RUNS = [
+    *((case, "local") for case in CASES),
+    *((HUGGING_FACE, cloud) for cloud in ("azure_batch", "vertex", "kubernetes")),
+]
+
+
+@pytest.mark.parametrize(
+    ("case", "backend"), [pytest.param(*run, id=f"{run[0].name}-{run[1]}") for run in RUNS]
+)
+def test_kills_cost_neither_a_checkpoint_nor_the_model(case, backend, train, never_killed, request):
+    expected = never_killed(case)
+    moments = ten_moments(f"{SEED} {case.name} {backend}", len(case.library.places))
+    moments = moments[: min(case.kills, MOST_KILLS)]
+
+    starts, weights = train(case, request.getfixturevalue(f"{backend}_site"), moments)
+
+    print(*map(describe, starts, [*moments, None]), sep="\n")
+    assert list(broken_promises(starts)) == []
+    assert weights == expected
+    # Without these, the promises would hold for want of anything to lose.
+    assert [start.killed is not None for start in starts] == [True] * len(moments) + [False]
+    assert starts[0].owed > 0
+    assert starts[-1].resumed
+    for start, moment in zip(starts, moments, strict=False):
+        if moment.place is not None:
+            assert start.half_written
+            assert start.half_written not in [save.files for save in start.saves.values()]
+    slowed = sum(each.is_inside_slow_save for each in moments)
+    figures = f"{len(moments)} kills, {slowed} over 5 s into a save"
+    figures += f", oldest save lost {oldest_loss(starts):.1f} s"
+    request.node.user_properties.append(("figures", f"{case.name} on {backend}: {figures}"))
+
+
+def describe(start, moment):
+    steps = f"from {start.resumed.get(0)}, saved {max(start.saves, default=None)}"
+    return f"{steps}, owed {start.owed}, killed at {moment}"
+
+
+@pytest.fixture
+def train(new_folder, tmp_path, request):
+    """Runs a case's task to its end. Gives its starts, and a digest of the weights it left."""
+
+    def run(case, site, moments=()):
+        killer = Killer(new_folder(), moments, site.lose_node)
+        arguments = case.arguments()
+        program, *words = arguments.pop("command")
+        command = request.getfixturevalue(program) if program == "torchrun" else [site.python]
+        operator = site.harness.training(
+            task_id="train",
+            command=[*command, str(environment.NODE / "watch.py"), *words],
+            inputs={"data": site.harness.put({"train.txt": (REPOSITORY / "LICENSE").read_bytes()})},
+            env={
+                **environment.variables(home=new_folder()),
+                "TMPDIR": str(new_folder()),
+                "WATCH_FOLDER": str(killer.folder),
+                "WATCH_LIBRARY": case.name,
+            },
+            retries=len(moments),
+            poll_interval=1,
+            max_runtime="30m",
+            **arguments,
+        )
+        result = killer.run(operator)
+        model = site.harness.read(result["output_uri"], case.model)
+        assert model, f"{case.model} is not in {result['output_uri']}."
+        (tmp_path / case.model).write_bytes(model)
+        return starts_in(killer.journal), environment.digest_of_weights(tmp_path / case.model)
+
+    return run
+
+
+@pytest.fixture
+def never_killed(train, local_site, tmp_path_factory, worker_id):
+    """Gives the digest of a case's weights after one whole run, which the workers share."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own if worker_id == "master" else own.parent
+
+    def weights(case):
+        with (shared / f"{case.name}.weights").open("a+") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if not os.path.getsize(file.name):
+                file.write(train(case, local_site)[1])
+            file.seek(0)
+            return file.read()
+
+    return weights
