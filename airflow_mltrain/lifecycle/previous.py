@@ -39,11 +39,12 @@ class _Index:
     def choose(self, generation: Generation) -> str | None:
         """Every job of a generation gets the same answer."""
         name = paths.previous(generation.token)
-        if self._records.load(name) is None:
+        if (stored := self._records.load(name)) is None:
             earlier = (each for each in self._entries.values() if each.order < self._order)
             newest = max(earlier, default=None)
             self._records.create(name, _Choice(newest.name if newest else None).to_text().encode())
-        return _Choice.read(self._records.load(name)).entry
+            stored = self._records.load(name)  # Another worker's choice may have come first.
+        return _Choice.read(stored).entry
 
     def read(self, entry: str) -> Success:
         try:

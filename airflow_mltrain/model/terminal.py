@@ -19,6 +19,8 @@ _CONTROL = re.compile(
 
 def only_colours(text: str) -> str:
     """Drop every control sequence but colours, and end those with their line."""
+    if text.isprintable():  # As nearly every line of a log is.
+        return text
     return "\n".join(map(_line, text.split("\n")))
 
 

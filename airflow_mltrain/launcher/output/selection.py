@@ -8,6 +8,7 @@ from typing import Collection, Mapping, NamedTuple, Sequence
 from .. import names
 from ..files import is_within
 from ..names import numbered_checkpoints
+from ..protocol.selection import base_name
 
 _ANY_OBJECT = (".pkl", ".pickle", ".joblib", ".npz")
 """Beside a neural network, these are as likely to hold an encoder of labels."""
@@ -49,7 +50,9 @@ def select(files: Mapping[str, Found], within: str, known: Sequence[str]) -> Sel
     chosen = {name[len(top) :].lstrip("/"): files[name] for at in newest for name in numbered[at]}
     scored = [name for name in outside if names.is_weights(name) and _is_of_a_step(name, within)]
     others = {name: file for name, file in outside.items() if name not in scored}
-    if not (numbered or scored) or any(_is_model(*each, chosen) for each in others.items()):
+    weights = [name for name in chosen if names.is_weights(name)]
+    models = (_is_model(name, file, chosen, weights) for name, file in others.items())
+    if not (numbered or scored) or any(models):
         return Selection(outside, sorted(numbered), None)
     left_out = sorted(numbered.keys() - newest | chosen.keys() & outside.keys())
     stand_in = newest[-1] if newest else max(scored, key=lambda name: files[name].modified)
@@ -57,7 +60,7 @@ def select(files: Mapping[str, Found], within: str, known: Sequence[str]) -> Sel
 
 
 def _series(path: str) -> str:
-    folder, name = names.parent(_OF_A_START.sub("", path)), names.base(path)
+    folder, name = names.parent(_OF_A_START.sub("", path)), base_name(path)
     return names.join(
         folder, (names.without_steps if names.names_a_step(name) else names.shape)(name)
     )
@@ -73,10 +76,10 @@ def _is_of_a_step(name: str, within: str) -> bool:
     return is_within(name, within) and names.names_a_step(name[len(within) :])
 
 
-def _is_model(name: str, file: Found, of_checkpoint: Collection[str]) -> bool:
+def _is_model(name: str, file: Found, of_checkpoint: Collection[str], weights: list[str]) -> bool:
+    """`weights` are those among the checkpoint's files."""
     if file.is_through_link or names.is_companion(name):
         return False
-    weights = [each for each in of_checkpoint if names.is_weights(each)]
     if names.is_weights(name):
         is_like_them = not weights or any(each.endswith(_ANY_OBJECT) for each in weights)
         return is_like_them or not name.endswith(_ANY_OBJECT) or names.says_model(name)
