@@ -8,7 +8,7 @@ import sys
 from dataclasses import replace
 from typing import NoReturn
 
-from .environment.variables import PLAN_VARIABLE, hide_known_secrets
+from .environment.variables import hide_known_secrets
 from .failure import as_failure
 from .job import JobRun
 from .log.redaction import Redactor
@@ -16,7 +16,7 @@ from .log.stream import Log
 from .node import Node
 from .process.halt import Halt
 from .process.processes import Processes
-from .protocol.plan import Location, Plan
+from .protocol.plan import PLAN_VARIABLE, Location, Plan
 from .protocol.report import Report
 from .ranks.team import Team
 from .ranks.topology import Topology, find_topology

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Collection, Iterable
 
 from .files import is_within
+from .protocol.selection import base_name
 
 WEIGHTS = (
     *(".safetensors", ".bin", ".pt", ".pth", ".pth.tar", ".ckpt", ".distcp", ".nemo", ".gguf"),
@@ -67,18 +68,18 @@ def is_weights(name: str) -> bool:
 
 
 def says_model(name: str) -> bool:
-    return bool(_MODEL.search(base(name)))
+    return bool(_MODEL.search(base_name(name)))
 
 
 def is_companion(name: str) -> bool:
     """What is saved with a model, and is of no use alone, such as an optimizer's state."""
-    return bool(_COMPANION.search(base(name)))
+    return bool(_COMPANION.search(base_name(name)))
 
 
 def evidence(names: Iterable[str], marker: str | None = None) -> set[str]:
     """Those that can tell of a save. Logs can only where nothing else holds the progress."""
     final = {name for name in names if not is_draft(name)}
-    markers = {name for name in final if marker and fnmatchcase(base(name), base(marker))}
+    markers = {name for name in final if marker and fnmatchcase(base_name(name), base_name(marker))}
     told = {name for name in final if not is_log(name)} | markers
     if all(map(is_note, told)):
         told = {name for name in final if not is_plain_log(name)}
@@ -106,16 +107,12 @@ def shape(name: str) -> str:
 
 
 def is_numbered(name: str) -> bool:
-    return bool(_NUMBER.search(base(name)))
+    return bool(_NUMBER.search(base_name(name)))
 
 
 def is_random(name: str) -> bool:
     """Whether it holds a hash or a UUID."""
     return bool(_HASH.search(name))
-
-
-def base(name: str) -> str:
-    return name.rpartition("/")[2]
 
 
 def parent(name: str) -> str:
@@ -141,16 +138,16 @@ def numbered_checkpoints(
     for name in files:
         if is_within(name, within):
             below = (at for at in ancestors(name) if len(at) > len(within))
-            steps = (at for at in below if at in layouts or names_a_step(base(at)))
+            steps = (at for at in below if at in layouts or names_a_step(base_name(at)))
             if path := next(steps, None):
                 found.setdefault(path, []).append(name)
     return {
         path: inside
         for path, inside in found.items()
-        if not _CHOSEN.search(base(path))
+        if not _CHOSEN.search(base_name(path))
         and (
             path in layouts
             or any(map(is_weights, inside))
-            or (_SAYS_CHECKPOINT.search(base(path)) and not all(map(is_log, inside)))
+            or (_SAYS_CHECKPOINT.search(base_name(path)) and not all(map(is_log, inside)))
         )
     }

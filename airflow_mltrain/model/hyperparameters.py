@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 
 from .errors import BadArgument
-from .units import show_size
+from .units import passable, show_size
 
 Scalar = bool | int | float | str
 Values = Mapping[str, Scalar | list[Scalar] | None]
@@ -102,6 +102,4 @@ def _scalar(name: str, value: object) -> Scalar:
             "dotted names like 'optim.lr', or JSON text."
         )
         raise BadArgument(name, value, "cannot be written as a flag.", fix)
-    if re.search("[\0\ud800-\udfff]", str(value)):
-        raise BadArgument(name, value, "holds a NUL or a broken character.", "Remove it.")
-    return str(value)
+    return passable(name, str(value))

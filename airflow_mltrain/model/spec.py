@@ -109,6 +109,11 @@ class JobSpec(Generic[Placement]):
         return fingerprint(*always, *(each for each in optional.items() if each[1]))
 
     @property
+    def time_to_exit(self) -> float:
+        """Seconds between telling a job to stop and killing it."""
+        return self.grace_period + (WIND_DOWN if self.launcher else 0)
+
+    @property
     def time_to_stop(self) -> float:
         """Seconds for which a job may go on billing after its limit has passed."""
         return self.grace_period + WIND_DOWN + REACTION_TIME

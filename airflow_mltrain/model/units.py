@@ -101,6 +101,13 @@ def parse_money(name: str, value: object) -> float:
     return amount
 
 
+def passable(name: str, value: str) -> str:
+    """Refuse text that no command or variable can carry."""
+    if re.search("[\0\ud800-\udfff]", value):
+        raise BadArgument(name, value, "holds a NUL or a broken character.", "Remove it.")
+    return value
+
+
 def show_duration(seconds: float) -> str:
     """Give the two largest units, as in `1 h 30 min`."""
     left = round(seconds)

@@ -11,7 +11,7 @@ from airflow_mltrain.model.errors import BadArgument
 from airflow_mltrain.model.naming import LABEL_PREFIX
 from airflow_mltrain.model.secrets import SecretRef, parse_reference
 from airflow_mltrain.model.spec import Compute, Lease
-from airflow_mltrain.model.units import matching
+from airflow_mltrain.model.units import matching, passable
 from airflow_mltrain.model.urls import Url, parse_url
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -49,14 +49,14 @@ def flag(name: str, value: object) -> bool:
 def text(name: str, value: object) -> str:
     if not isinstance(value, str) or not value.strip():
         raise BadArgument(name, value, "is empty, or is not text.", "Write a string.")
-    return _passable(name, value)
+    return passable(name, value)
 
 
 def word(name: str, value: object) -> str:
     """One argument of a command, or a variable's value. Numbers and paths become text."""
     if not isinstance(value, str | int | float | os.PathLike):
         raise BadArgument(name, value, "is not text or a number.", "Write a string.")
-    return _passable(name, str(value))
+    return passable(name, str(value))
 
 
 def words(name: str, value: object) -> tuple[str, ...]:
@@ -69,7 +69,7 @@ def command(name: str, value: object) -> tuple[str, ...]:
     parts = (value,) if isinstance(value, str) else words(name, value)
     if not parts or not parts[0].strip():
         raise BadArgument(name, value, "is empty.", "Write it like ['python', 'train.py'].")
-    return ("sh", "-c", _passable(name, value)) if isinstance(value, str) else parts
+    return ("sh", "-c", passable(name, value)) if isinstance(value, str) else parts
 
 
 def shell_commands(name: str, value: object) -> tuple[str, ...]:
@@ -196,9 +196,3 @@ def _check_variable_names(name: str, variables: Iterable[object]) -> None:
             raise BadArgument(name, variable, "is not a variable's name.", fix)
         if variable.startswith("MLTRAIN_") and variable != "MLTRAIN_CHECKPOINT_QUIET":
             raise BadArgument(name, variable, "starts with MLTRAIN_, which is ours.", "Rename it.")
-
-
-def _passable(name: str, value: str) -> str:
-    if re.search("[\0\ud800-\udfff]", value):
-        raise BadArgument(name, value, "holds a NUL or a broken character.", "Remove it.")
-    return value

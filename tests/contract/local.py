@@ -6,12 +6,11 @@ from airflow_mltrain import SubmitBatchTask
 from airflow_mltrain.backends.local.jobs import JobFolder
 
 
-class LocalHarness:
+class FolderHarness:
+    """For a backend whose storage is a folder of this machine."""
+
     def __init__(self, folder, monkeypatch):
         self.folder, self.monkeypatch = folder, monkeypatch
-
-    def training(self, **arguments):
-        return SubmitBatchTask(**{"conn_id": "local", "compute": "laptop", **arguments})
 
     def put(self, files):
         folder = tempfile.mkdtemp(dir=self.folder)
@@ -26,6 +25,11 @@ class LocalHarness:
     def secret(self, value):
         self.monkeypatch.setenv("AIRFLOW_VAR_CONTRACT", value)
         return "variable:contract"
+
+
+class LocalHarness(FolderHarness):
+    def training(self, **arguments):
+        return SubmitBatchTask(**{"conn_id": "local", "compute": "laptop", **arguments})
 
     def preempt(self, job):
         """As a laptop that shuts down does."""

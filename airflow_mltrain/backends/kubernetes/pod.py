@@ -5,7 +5,7 @@ import math
 from airflow_mltrain.model.errors import BadArgument
 from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.launch import Launch
-from airflow_mltrain.model.spec import WIND_DOWN, JobSpec
+from airflow_mltrain.model.spec import JobSpec
 
 from . import names
 from .objects import MAIN, RANK_ANNOTATION
@@ -36,9 +36,7 @@ def pod_spec(launch: Launch[Placement], owned_name: str) -> Json:
     pod: Json = {
         "restartPolicy": "Never",
         "containers": [container],
-        "terminationGracePeriodSeconds": math.ceil(
-            spec.grace_period + (WIND_DOWN if spec.launcher else 0)
-        ),
+        "terminationGracePeriodSeconds": math.ceil(spec.time_to_exit),
         # A Service named `master` would otherwise set MASTER_PORT.
         "enableServiceLinks": False,
         "securityContext": pod_security,

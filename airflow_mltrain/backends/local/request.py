@@ -16,7 +16,7 @@ from airflow_mltrain.model.errors import BadArgument, Reason
 from airflow_mltrain.model.inputs import argument_of
 from airflow_mltrain.model.launch import Launch
 from airflow_mltrain.model.secrets import SecretRef
-from airflow_mltrain.model.spec import WIND_DOWN, JobSpec, Lease
+from airflow_mltrain.model.spec import JobSpec, Lease
 from airflow_mltrain.model.urls import Url, local_stand_in
 from airflow_mltrain.storage.access import NodeAccess
 
@@ -43,7 +43,7 @@ def render(launch: Launch, job: JobFolder) -> Request:
     pools, compute = Pools(job.root), spec.placement
     lease = compute if isinstance(compute, Lease) else None
     plan = _plan(launch, job, lease) if spec.launcher else None
-    stop_time = spec.grace_period + (WIND_DOWN if plan else 0)
+    stop_time = spec.time_to_exit
     hard_limit = launch.run_limit + stop_time
     ending = Reason.BUDGET if lease and lease.ends_by_budget else Reason.DEADLINE
     # Time behind other work on our own pool has no limit but the lease's.

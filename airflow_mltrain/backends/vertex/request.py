@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 
 from airflow_mltrain.launcher.protocol import paths
-from airflow_mltrain.launcher.protocol.plan import Plan
+from airflow_mltrain.launcher.protocol.plan import LONGEST_PLAN, PLAN_VARIABLE, Plan
 from airflow_mltrain.model import hyperparameters
 from airflow_mltrain.model.errors import BadArgument
 from airflow_mltrain.model.formats import Json
@@ -17,10 +17,8 @@ from .node import Files, Project
 from .overrides import apply_overrides
 from .placement import Placement
 
-_PLAN_VARIABLE = "MLTRAIN_PLAN"
 _PARAMETER_SERVER_POOL = 2
 _LONGEST_FLEX_START = 7 * 86400
-_LONGEST_PLAN = 131_000  # Linux starts no program with a variable of 128 KiB, its name included.
 _MOST_LABELS = 64
 _MOST_VARIABLES = 100
 
@@ -87,7 +85,7 @@ def _task(launch: Launch[Placement], plan: Plan | None, files: Files) -> Json:
     packages = [files.package(package) for package in placement.packages]
     if plan:
         command, module, args = ["python3"], node.STARTER, [files.launcher().address]
-        env.append({"name": _PLAN_VARIABLE, "value": _plan_text(plan)})
+        env.append({"name": PLAN_VARIABLE, "value": _plan_text(plan)})
         packages += [files.starter()] if packages else []
     else:
         command, module = list(spec.command), placement.python_module or ""
@@ -112,12 +110,12 @@ def _task(launch: Launch[Placement], plan: Plan | None, files: Files) -> Json:
 
 def _plan_text(plan: Plan) -> str:
     text = _inert_json(plan.to_json())
-    if len(text) > _LONGEST_PLAN:
+    if len(text) > LONGEST_PLAN:
         raise BadArgument(
             "command",
             "…",
             f"comes to {len(text):,} characters with env, setup and requirements, and a variable "
-            f"holds {_LONGEST_PLAN:,}.",
+            f"holds {LONGEST_PLAN:,}.",
             "Move long text into a file in code=.",
         )
     return text

@@ -6,7 +6,8 @@ import json
 import os
 from typing import BinaryIO
 
-from ..names import base, is_weights
+from ..names import is_weights
+from ..protocol.selection import base_name
 
 UNTOLD, CUT, WHOLE, LIGHTNING = "", "cut", "whole", "lightning"
 """`LIGHTNING` is whole too, and holds all that a resume needs, whatever lies beside it."""
@@ -35,7 +36,7 @@ def condition(path: str) -> str:
 
 def pointer(path: str) -> str:
     """What a file called `latest` names."""
-    if base(path) != "latest":
+    if base_name(path) != "latest":
         return ""
     try:
         with open(path, errors="replace") as file:

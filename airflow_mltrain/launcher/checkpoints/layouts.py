@@ -8,7 +8,6 @@ from typing import Iterable, NamedTuple
 
 from ..names import (
     ancestors,
-    base,
     is_companion,
     is_numbered,
     join,
@@ -17,6 +16,7 @@ from ..names import (
     parent,
     shape,
 )
+from ..protocol.selection import base_name
 from .look import Files, Look
 from .quiet import PATIENCE
 
@@ -114,7 +114,7 @@ class Layouts:
         self._folders = parent(marker).split("/") if marker and "/" in marker else None
         self._layouts = list(LAYOUTS.values())
         if marker:
-            self._layouts = [Layout(base(marker), earlier=("*",), is_users=True)]
+            self._layouts = [Layout(base_name(marker), earlier=("*",), is_users=True)]
         self._of_shape: dict[str, Layout] = {}
         """Once `step-1` has had a marker, `step-2` needs one too."""
         self._first_of_shape: dict[str, str] = {}
@@ -123,7 +123,7 @@ class Layouts:
     def groups(self, files: Files, look: Look) -> list[Group]:
         names: dict[str, list[str]] = defaultdict(list)
         for name in files:
-            names[parent(name)].append(base(name))
+            names[parent(name)].append(base_name(name))
         folders = sorted({folder for each in list(names) for folder in ancestors(each)})
         for layout in self._layouts:
             for folder in folders:
@@ -158,14 +158,14 @@ class Layouts:
             return None
         if layout.is_named_by_marker:
             name = join(parent(folder), layout.marker)
-            is_named = folder and name in files and files[name].pointer == base(folder)
+            is_named = folder and name in files and files[name].pointer == base_name(folder)
             return name if is_named else None
         found = [join(folder, name) for name in names if fnmatchcase(name, layout.marker)]
         return max(found, key=lambda name: files[name].modified, default=None)
 
     def _may_lie_in(self, layout: Layout, folder: str) -> bool:
         if self._folders is None:
-            return fnmatchcase(base(folder), layout.folder)
+            return fnmatchcase(base_name(folder), layout.folder)
         parts = folder.split("/") if folder else []
         return len(parts) == len(self._folders) and all(map(fnmatchcase, parts, self._folders))
 
@@ -206,10 +206,10 @@ def without(files: Files, groups: Iterable[Group]) -> Files:
 
 def _whole_save(folder: str, of_parts: set[str]) -> str:
     """`step-5/model` and `step-5/optimizer` are one save, if each has a marker of its own."""
-    if is_numbered(folder) and not names_a_part(base(folder)):
+    if is_numbered(folder) and not names_a_part(base_name(folder)):
         return folder
     beside = parent(folder) if parent(folder) in of_parts else folder
-    return next((at for at in ancestors(folder)[::-1] if names_a_step(base(at))), beside)
+    return next((at for at in ancestors(folder)[::-1] if names_a_step(base_name(at))), beside)
 
 
 def _matches(name: str, patterns: Iterable[str]) -> bool:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Hashable
 
-from ..names import base, is_draft, names_a_part, parent, shape
+from ..names import is_draft, names_a_part, parent, shape
+from ..protocol.selection import base_name
 from .formats import CUT, WHOLE
 from .look import Files, Look
 
@@ -98,8 +99,9 @@ class QuietTime:
 
 def _role(name: str, is_new: bool) -> str:
     """The same for the files that play one part in successive saves."""
-    is_a_further_save = is_new and not names_a_part(base(name))
-    return f"{shape(parent(name))}/{shape(base(name)) if is_a_further_save else base(name)}"
+    base = base_name(name)
+    is_a_further_save = is_new and not names_a_part(base)
+    return f"{shape(parent(name))}/{shape(base) if is_a_further_save else base}"
 
 
 def _ended_between_saves(files: Files, stored: Files, look: Look) -> bool:

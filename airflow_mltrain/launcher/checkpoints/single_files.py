@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 
 from ..names import (
-    base,
     is_companion,
     is_log,
     is_note,
@@ -14,6 +13,7 @@ from ..names import (
     names_a_step,
     shape,
 )
+from ..protocol.selection import base_name
 from .formats import CUT, LIGHTNING, UNTOLD, WHOLE
 from .look import RESTORED, Files, Look
 
@@ -73,7 +73,7 @@ def alternatives(files: Files) -> list[str]:
     saves = _saves(files)
     families: dict[str, set[str]] = {}
     for name, file in saves.items():
-        is_piece = names_a_part(base(name)) or is_companion(name)
+        is_piece = names_a_part(base_name(name)) or is_companion(name)
         if is_piece or file.condition == UNTOLD or file.rank not in (0, RESTORED):
             return []
         role = "".join(role for part in name.split("/") for role in _ROLE.findall(part)).lower()
@@ -93,7 +93,7 @@ def to_resume_from(files: Files) -> list[str]:
 
 def preference(path: str, saved_at: float) -> tuple[bool, float, int, str]:
     """Training goes on from the greatest: not from a best model, nor from weights saved along."""
-    lead = _ONE_SAVE if _FOR_RESUMING.search(base(path)) else 0.0
+    lead = _ONE_SAVE if _FOR_RESUMING.search(base_name(path)) else 0.0
     return not _FOR_KEEPING.search(path), saved_at + lead, len(path), path
 
 

@@ -9,8 +9,6 @@ from ..failure import Failure
 from ..log.redaction import SHORTEST_PART, Redactor
 from ..protocol.plan import Location, Plan
 
-PLAN_VARIABLE = "MLTRAIN_PLAN"
-
 # An outer job's values must not pass for ours where we set none.
 _OURS = re.compile(r"MLTRAIN_(PLAN|INPUT_.*|OUTPUT_DIR|CHECKPOINT_DIR|RESUME_FROM)")
 

@@ -9,6 +9,7 @@ from typing import Collection, Iterator, Mapping
 
 from ..files import show_names
 from ..log.stream import Log
+from ..protocol.selection import OURS, base_name
 from ..protocol.staging import UNFINISHED_OUTPUT
 from ..stores import Entry, Store, StoreError
 from ..threads import Periodic
@@ -30,7 +31,7 @@ def adding(store: Store, names: Collection[str], task: str, log: Log) -> Iterato
     # Before the listing, so that of two tasks that come together at least one sees the other.
     mark(time.time())
     listing = store.list()
-    existing = {name for name in listing if not name.rpartition("/")[2].startswith(".mltrain-")}
+    existing = {name for name in listing if not base_name(name).startswith(OURS)}
     under_way, given_up = _other_uploads(store, listing, marker)
     new.extend(name for name in names if name not in existing)
     mark(time.time())

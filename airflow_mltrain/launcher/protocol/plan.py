@@ -9,6 +9,8 @@ from typing import Any, Literal, NamedTuple, Sequence
 from .selection import Pattern, Selection
 
 PLAN_VERSION = 1
+PLAN_VARIABLE = "MLTRAIN_PLAN"
+LONGEST_PLAN = 131_000  # Linux starts no program with a variable of 128 KiB, its name included.
 
 # The first release named the service, in a field `cluster`.
 _FIRST_RELEASE = {

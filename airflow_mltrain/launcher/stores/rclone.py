@@ -12,7 +12,7 @@ from typing import Any, Collection, Iterable, Mapping
 
 from ..protocol import replies
 from ..protocol.plan import Location
-from ..protocol.selection import folders_of
+from ..protocol.selection import OURS, folders_of
 from .base import Archived, Entry, Store, StoreError, Transient, checked, local_path, with_retries
 from .rclone_log import RcloneLog
 
@@ -111,7 +111,7 @@ class RcloneStore(Store):
                         os.replace(path, local_path(folder, name))
                         missing.remove(name)
 
-        with tempfile.TemporaryDirectory(prefix=".mltrain-", dir=folder) as draft:
+        with tempfile.TemporaryDirectory(prefix=OURS, dir=folder) as draft:
             with_retries(lambda: fetch_the_rest() if missing else None)
         if missing:
             uri = self.location.uri

@@ -8,14 +8,14 @@ from typing import Protocol
 
 from airflow_mltrain.backends.zipapp import launcher_zipapp
 from airflow_mltrain.launcher.protocol import paths
-from airflow_mltrain.launcher.protocol.plan import Location
+from airflow_mltrain.launcher.protocol.plan import LONGEST_PLAN, PLAN_VARIABLE, Location
 from airflow_mltrain.model import clock, overrides
 from airflow_mltrain.model.bundle import Bundle
 from airflow_mltrain.model.errors import BadArgument
 from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.launch import Launch, output_of
 from airflow_mltrain.model.naming import fingerprint
-from airflow_mltrain.model.spec import WIND_DOWN, WRITTEN, Compute, Lease
+from airflow_mltrain.model.spec import WRITTEN, Compute, Lease
 from airflow_mltrain.model.units import show_size
 from airflow_mltrain.model.urls import Url, parse_url
 from airflow_mltrain.storage.access import QUERY_PREFIX, NodeAccess
@@ -26,7 +26,6 @@ from .pool_request import check_writable
 from .resources import Pool, duration
 
 _LARGEST_INLINE_CODE = 256 * 2**10
-_LONGEST_VARIABLE = 131_000  # Linux starts no program with one of 128 KiB, its name included.
 _OUT_OF_REACH = "is out of reach of Batch nodes.", "Copy it to Blob Storage with StageData."
 _OURS = ("id", "displayName", "commandLine", "constraints", "multiInstanceSettings")
 
@@ -141,7 +140,7 @@ class TaskPlan:
     def request(self, signer: Signer) -> Json:
         launch, spec = self.launch, self.launch.spec
         requeues = max(0, spec.max_preemptions - launch.identity.history.preemptions)
-        stopping = spec.grace_period + WIND_DOWN if spec.launcher else None
+        stopping = spec.time_to_exit if spec.launcher else None
         title = TaskTitle(launch.identity.to_labels(), requeues, stopping)
         variables = {NOTES_VARIABLE: self.notes.to_text(), **launch.secret_values}
         if spec.launcher:
@@ -166,7 +165,7 @@ class TaskPlan:
     def _launcher(self, signer: Signer, variables: dict[str, str]) -> Json:
         nodes = self.launch.spec.nodes
         folder = bootstrap.SHARED_DIR if nodes > 1 else bootstrap.WORKING_DIR
-        variables["MLTRAIN_PLAN"] = self._plan(folder, signer, variables)
+        variables[PLAN_VARIABLE] = self._plan(folder, signer, variables)
         parts = {} if self.uploads else bootstrap.as_variables(self.files)
         for each in parts.values():
             variables |= each
@@ -204,14 +203,14 @@ class TaskPlan:
             master_port=port,
             launcher_port=port + 1,
             meeting_timeout=spec.max_queue_time,
-            deadline=max(self.expires - spec.grace_period - WIND_DOWN, (now + self.expires) / 2),
+            deadline=max(self.expires - spec.time_to_exit, (now + self.expires) / 2),
             deadline_reason="budget" if self.ends_by_budget else "deadline",
             work_dir=f"{bootstrap.WORK_DIR_PREFIX}{self.launch.identity.key}",
             other_work_dirs=f"{bootstrap.WORK_DIR_PREFIX}*",
             shared_dir=bootstrap.CACHE_DIR,
             report_file=f"{bootstrap.WORKING_DIR}/{bootstrap.REPORT}",
         ).to_json()
-        if len(plan) > _LONGEST_VARIABLE:
+        if len(plan) > LONGEST_PLAN:
             fault = "is too long, with env and setup, for a variable."
             raise BadArgument("command", spec.command, fault, "Move the text into code=.")
         return plan
