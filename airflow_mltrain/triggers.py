@@ -6,15 +6,15 @@ import logging
 import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cached_property
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 from asgiref.sync import sync_to_async
 
-from airflow_mltrain.config import connections, xcoms
-from airflow_mltrain.lifecycle.progress import publish
+from airflow_mltrain.config import connections
+from airflow_mltrain.lifecycle.progress import Publisher
 from airflow_mltrain.lifecycle.waiting import Poller
 from airflow_mltrain.model.errors import Reason, Refused, TimedOut, TrainingFailed, Unavailable
 from airflow_mltrain.model.formats import Json
@@ -90,6 +90,7 @@ class WaitTrigger(BaseTrigger):
             log.info("The task goes on without this trigger, so nothing is stopped.")
         else:
             self._poller().abandon()
+            self._publish()
 
     def _task_state(self) -> str | None:
         from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
@@ -122,7 +123,7 @@ class WaitTrigger(BaseTrigger):
         except TimedOut as error:
             if self._poller().could_not_stop:
                 return self._hand_back(f"{error} It could not stop the work.")
-            return {"timed_out": str(error)}
+            return {"timed_out": str(error), **self._publish()}
         except Exception as error:
             # Other people's triggers share this process, and may be halfway through an import.
             self._surprises += 1
@@ -136,9 +137,19 @@ class WaitTrigger(BaseTrigger):
         match answer:
             case Done({"failure": [reason, message, *_]}) if reason in _OUT_OF_SIGHT:
                 return self._hand_back(message)
-        if self.task_instance:
-            publish(self._poller().wait.progress(), partial(xcoms.push, self.task_instance))
-        return {"done": answer.value} if isinstance(answer, Done) else answer
+        unsent = self._publish()
+        return {"done": answer.value, **unsent} if isinstance(answer, Done) else answer
+
+    @cached_property
+    def _publisher(self) -> Publisher:
+        return Publisher(self.task_instance)
+
+    def _publish(self) -> Json:
+        """Give what the API server did not take. An event carries that to the worker."""
+        if not self.task_instance:
+            return {}
+        self._publisher.send(self._poller().wait.progress())
+        return {"progress": self._publisher.unsent} if self._publisher.unsent else {}
 
     def _hand_back(self, why: str) -> Json:
         state = self._running.to_json() if self._running else json.loads(self.poller)

@@ -22,6 +22,7 @@ from airflow_mltrain.model.urls import Url
 
 if TYPE_CHECKING:
     from airflow_mltrain.storage.credentials import Credentials
+    from airflow_mltrain.storage.store import Objects
 
 Placement = TypeVar("Placement", contravariant=True, default=Any)
 
@@ -81,6 +82,14 @@ class SignsInToStorage(Protocol[Placement]):
 
     def storage_credentials(self, spec: JobSpec[Placement], url: Url) -> "Credentials | None":
         """Give None where the usual choice of a storage connection holds."""
+
+
+@runtime_checkable
+class OpensRecords(Protocol):
+    """For a backend that knows from a job where its task's folder is."""
+
+    def record(self, job: JobRef) -> "Objects | None":
+        """Give None where only the nodes can reach it. Metrics then come through the log."""
 
 
 class PoolBackend(Protocol):

@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from airflow_mltrain.launcher.protocol.report import PROGRESS_PREFIX
+from airflow_mltrain.launcher.protocol.report import HIDDEN_PREFIXES
 from airflow_mltrain.lifecycle.handle import JobHandle, StoredJob
 from airflow_mltrain.lifecycle.relay import Relay
 from airflow_mltrain.lifecycle.service import Service, ask
@@ -43,7 +43,7 @@ def logs(options: Namespace, console: Console) -> None:
     service = service_for(options)
     reader = _LogReader(service, _find(service, options.job))
     for stream, text in reader.lines(options.follow):
-        if not text.startswith(PROGRESS_PREFIX):
+        if not text.startswith(HIDDEN_PREFIXES):
             console.line({"stream": stream, "text": text}, f"[{stream}] {text}" if stream else text)
     if (status := reader.status) is None:
         raise Stop(Exit.NOT_FOUND, f"The service no longer knows the job {options.job}.")

@@ -25,7 +25,6 @@ class JobRun:
         self._start = Start(1, node.plan.earlier_attempts + 1, 0.0)
         self._archive = LogArchive(os.path.join(node.scratch.path, "log"), node.log.say)
         self._bookkeeping: Periodic | None = None
-        self._stored_series = 0
         self._work = Work(node, self._training)
         self._warnings: list[str] = []
         node.team.serve("warnings", lambda: self._training.warnings)
@@ -44,6 +43,7 @@ class JobRun:
         except Failure as error:
             obstacle = error
 
+        self._training.activity.start()
         failure = failure_of(lambda: self._train(obstacle))
         if failure:
             team.announce(failure)
@@ -61,6 +61,8 @@ class JobRun:
                 node.log.say(failure.describe(team.rank))
             if failure:
                 self._work.rescue(failure)
+            self._training.activity.enter("stopped")
+            self._training.activity.flush()
             failure = self._record(failure)
         report, status = team.conclude(self._report(failure), failure.status if failure else 0)
         self._work.conclude(report)
@@ -96,7 +98,6 @@ class JobRun:
             )
         if start.attempt > 1:
             node.log.say(f"This is attempt {start.attempt}.")
-            node.halt.run(self._load_metrics)
         self._training.prepare(start.attempt)
         if output := self._training.output:
             output.begin(f"{plan.job}.{start.number:04d}.{node.instance}".rstrip("."))
@@ -122,24 +123,12 @@ class JobRun:
             prefix = paths.log_prefix(node.instance, self._start.number, node.team.rank)
             self._archive.store_in(node.records.store / paths.logs(node.plan.job), prefix)
 
-    def _load_metrics(self) -> None:
-        node = self._node
-        if node.records and node.team.rank == 0:
-            series = node.records.store.read(paths.metrics(node.plan.generation))
-            self._training.metrics.continue_from(series)
-            self._stored_series = os.path.getsize(self._training.metrics.series)
-
     def _keep_books(self) -> None:
         """Store what a later start needs if this one is killed."""
-        node, series = self._node, self._training.metrics.series
+        node = self._node
         assert node.records
         node.records.note_seconds(self._start, node.halt.seconds)
-        if os.path.exists(series) and os.path.getsize(series) > self._stored_series:
-            with open(series, "rb") as file:
-                content = file.read().rpartition(b"\n")[0] + b"\n"
-            own = node.instance if node.records.duplicates() else ""
-            node.records.store.write(paths.metrics(node.plan.generation, own), content)
-            self._stored_series = len(content)
+        self._training.metrics.store()
 
     def _record(self, failure: Failure | None) -> Failure | None:
         """Write the result, last of all. A success that cannot be written down is none."""
@@ -166,6 +155,8 @@ class JobRun:
 
     def _report(self, failure: Failure | None) -> Report:
         node, ending, delivered = self._node, self._training.ending, self._work.delivered
+        metrics = self._training.metrics
+        measured, idle = self._training.activity.meters.gpu_seconds
         report = Report(
             job=node.plan.job,
             generation=node.plan.generation,
@@ -175,8 +166,11 @@ class JobRun:
             output_is_checkpoint=bool(delivered and delivered.is_checkpoint),
             output_files=delivered.files if delivered else 0,
             inputs=self._training.inputs.described if self._training.inputs else {},
-            metrics=self._training.metrics.last,
-            warnings=self._warnings,
+            metrics=metrics.last,
+            metric_ranges=metrics.ranges,
+            gpu_measured_seconds=measured,
+            gpu_idle_seconds=idle,
+            warnings=[*self._warnings, *metrics.warnings],
             attempts=self._start.attempt,
             run_seconds=round(self._start.earlier_seconds + node.halt.seconds, 3),
         )

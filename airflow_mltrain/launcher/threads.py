@@ -12,11 +12,17 @@ class Periodic:
     """Calls `step` until stopped. A step that fails is reported, and tried again next time."""
 
     def __init__(
-        self, step: Callable[[], None], interval: float, on_error: Callable[[Exception], None]
+        self,
+        step: Callable[[], None],
+        interval: float,
+        on_error: Callable[[Exception], None],
+        delay: float | None = None,
     ) -> None:
+        """The first step comes after `delay`, which is by default the interval."""
+
         def repeat() -> None:
-            failures = 0
-            while not self._stopped.wait(min(interval * 2 ** min(failures, 10), max(interval, 30))):
+            failures, pause = 0, interval if delay is None else delay
+            while not self._stopped.wait(pause):
                 try:
                     step()
                     failures = 0
@@ -24,15 +30,16 @@ class Periodic:
                     if not failures:
                         on_error(error)
                     failures += 1
+                pause = min(interval * 2 ** min(failures, 10), max(interval, 30))
 
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=repeat, daemon=True)
         self._thread.start()
 
-    def stop(self) -> None:
-        """Returns when no step is under way."""
+    def stop(self, patience: float | None = None) -> None:
+        """Returns when no step is under way, or after `patience`."""
         self._stopped.set()
-        self._thread.join()
+        self._thread.join(patience)
 
 
 def in_parallel(work: Callable[[T], object], items: Iterable[T], width: int = 16) -> None:

@@ -9,13 +9,14 @@ import shlex
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from .activity.recorder import Recorder
 from .environment.python import Python
 from .environment.user import give_name_and_home
 from .environment.variables import add_mounted_driver, inherited_env, read_secrets
 from .failure import Failure
 from .files import is_disk_full, show_names
 from .folder import WorkFolder
-from .metrics.file import Metrics
+from .metrics.keeper import Metrics
 from .node import Node
 from .process.processes import Ending
 from .protocol.command import RESUME_VARIABLE, expand
@@ -23,20 +24,19 @@ from .protocol.plan import Location
 from .protocol.report import GPUS_FAIL, GPUS_WORK
 from .ranks.topology import rank_variables
 from .stores import open_store
-from .threads import Periodic
 
 if TYPE_CHECKING:
     from .checkpoints.keeper import Checkpoints
     from .inputs.keeper import Inputs
     from .output.keeper import Output
 
-_PROGRESS_INTERVAL = 0.5
 _NO_ROOM = re.compile(r"No space left on device|Disk quota exceeded|File too large")
 
 
 class Training:
     def __init__(self, node: Node) -> None:
-        self.metrics = Metrics(node.scratch.path, node.redactor, node.log)
+        self.metrics = Metrics(node)
+        self.activity = Recorder(node, self.metrics)
         self.inputs: Inputs | None = None
         self.checkpoints: Checkpoints | None = None
         self.output: Output | None = None
@@ -50,7 +50,11 @@ class Training:
         self._folder = os.path.join(node.scratch.path, "code") if node.plan.code else None
         self._written: list[str] = []
         """The folders in which the command's work lies."""
-        self._progress: Periodic | None = None
+
+    @property
+    def invocation(self) -> tuple[list[str], dict[str, str], str]:
+        """The command as it is run, with its variables and its working directory."""
+        return self._command, self._env, self._folder or os.getcwd()
 
     def prepare(self, attempt: int) -> None:
         node, plan = self._node, self._node.plan
@@ -68,8 +72,13 @@ class Training:
             self._env["TMPDIR"] = node.scratch.path
         if plan.gpu_locks:
             self._take_gpus(plan.gpu_locks)
+        self.activity.enter("fetching")
+        self.activity.meters.start(self._env)
+        if attempt > 1:
+            node.halt.run(self.metrics.load_earlier)
         node.halt.run(self._fetch)
         self._open_folders()
+        self.activity.enter("installing" if plan.requirements or plan.setup else "starting")
         python = Python(node, self._env, self._folder)
         python.prepare()
         self._command = self._expanded(python.command)
@@ -84,6 +93,7 @@ class Training:
     def run(self) -> None:
         """Return only if the command exited with 0, and of its own accord."""
         node = self._node
+        self.activity.enter("resumed" if RESUME_VARIABLE in self._env else "training")
         try:
             node.processes.start(self._command, self._env, self._folder)
         except Failure as failure:
@@ -119,14 +129,13 @@ class Training:
         if node.processes.end_all(node.plan.grace_period) and self.ending:
             node.log.say("Stopped the processes that were left running.")
         node.log.drain()
-        if self._progress:
-            self._progress.stop()
+        self.activity.meters.stop()
+        self.activity.enter("storing")
         if self.checkpoints and self.ending:
             self.checkpoints.stop_watching()
             says_so = bool(self.ending.code and _NO_ROOM.search(node.log.tail))
             self.checkpoints.folder.note_end(self.ending, was_full or says_so)
-        if node.team.rank == 0:
-            self.metrics.finish()
+        self.metrics.finish()
 
     def _take_gpus(self, folder: str) -> None:
         from . import gpus
@@ -186,6 +195,7 @@ class Training:
             inputs.fetch()
             self._env.update(inputs.variables)
             self.inputs = inputs
+            self.activity.note_inputs(inputs.described)
 
     def _open_folders(self) -> None:
         node, plan = self._node, self._node.plan
@@ -266,11 +276,6 @@ class Training:
         return next(filter(is_disk_full, [*self._written, self._node.scratch.path]), None)
 
     def _start_chores(self) -> None:
-        say = self._node.log.say
-        self._progress = Periodic(
-            self.metrics.follow,
-            _PROGRESS_INTERVAL,
-            lambda error: say(f"The metrics could not be read: {error}"),
-        )
+        self.metrics.watch()
         if self.checkpoints:
             self.checkpoints.watch()

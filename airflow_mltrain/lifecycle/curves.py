@@ -21,6 +21,10 @@ class Curves(Struct):
     rows: int = 0
     points: Points = {}
     position: float = 0
+    axes: dict[str, str] = {}
+    """By curve, what its x counts, where that is not `axis`."""
+    resumes: dict[str, list[Finite]] = {}
+    """By curve, each x from which a later start went on."""
 
     def add(self, line: str) -> None:
         try:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from airflow_mltrain.config import secrets, settings
 from airflow_mltrain.launcher.log.redaction import Redactor
+from airflow_mltrain.launcher.protocol.activity import Activity
+from airflow_mltrain.launcher.protocol.report import ACTIVITY_PREFIX, PROGRESS_PREFIX
 from airflow_mltrain.model import clock
 from airflow_mltrain.model.errors import Refused, Unavailable
 from airflow_mltrain.model.formats import Json
@@ -15,6 +17,7 @@ from airflow_mltrain.model.units import parse_size
 from . import sharing
 from .curves import Curves
 from .handle import JobHandle
+from .record import read_activity
 from .relay import Relay
 
 log = logging.getLogger(__name__)
@@ -29,16 +32,20 @@ def new_relay() -> Relay:
 
 @dataclass
 class JobLog:
-    """Its lines go to `relay` and its metrics to `curves`. A read that fails fails no training.
+    """Its lines go to `relay` and the launcher's own to `curves` and `activity`.
 
-    It changes all three in place, since they are the fields of a `JobWatch`.
+    It changes all four in place, since they are the fields of a `JobWatch`. A read that fails fails
+    no training.
     """
 
     cursor: Json
     relay: Relay
     curves: Curves
+    activity: Activity
 
     def __post_init__(self) -> None:
+        self.carries_the_curves = False
+        """Whether they come no other way, so that a log past its limit is still read."""
         self._turn: float | None = None
         self._progressed = clock.now()
         self._problem_shown = False
@@ -46,7 +53,7 @@ class JobLog:
 
     def read_in_turn(self, handle: JobHandle) -> None:
         for _ in range(_READS_IN_ONE_STEP):
-            if self.relay.is_full:
+            if self.relay.is_full and not self.carries_the_curves:
                 return
             if self._turn is None:
                 self._turn = sharing.log_turn(handle.open_backend())
@@ -71,6 +78,8 @@ class JobLog:
 
     def drain(self, handle: JobHandle) -> Pending | None:
         """Read to the end at once: a result that waited for its turn would keep nodes billing."""
+        if self.relay.is_full:
+            self.read_now(handle)
         try:
             for _ in range(_READS_IN_ONE_STEP):
                 before = self._progressed
@@ -93,8 +102,7 @@ class JobLog:
         return None
 
     def flush(self) -> None:
-        for line in self.relay.flush():
-            self.curves.add(line)
+        self._take(self.relay.flush())
 
     def tail(self, stored: str) -> str:
         """Give the last lines. `stored` is the launcher's own copy of them, if it left one."""
@@ -109,14 +117,25 @@ class JobLog:
         self.cursor.update(chunk.cursor)
         if any(chunk.streams.values()):
             self._progressed = clock.now()
-        for line in self.relay.feed(chunk.streams, self._redactor.hide):
-            self.curves.add(line)
+        self._take(self.relay.feed(chunk.streams, self._redactor.hide))
         return chunk.more
+
+    def _take(self, lines: list[str]) -> None:
+        for line in lines:
+            take_progress(line, self.curves, self.activity)
 
     def _note_problem(self, error: Exception) -> None:
         if not self._problem_shown:
             log.warning("The training's log cannot be read now, which does it no harm. %s", error)
         self._problem_shown = True
+
+
+def take_progress(line: str, curves: Curves, activity: Activity) -> None:
+    if not line.startswith(ACTIVITY_PREFIX):
+        curves.add(line.removeprefix(PROGRESS_PREFIX))
+    elif new := read_activity(line.removeprefix(ACTIVITY_PREFIX)):
+        activity.add(new)
+        activity.written = clock.now()
 
 
 def _redactor_for(handle: JobHandle) -> Redactor:

@@ -1,26 +1,32 @@
 """What the Training page is told about a job."""
 
 import logging
-from collections.abc import Callable
 from typing import Any, Literal
 
 from msgspec import field
 
+from airflow_mltrain.config import xcoms
+from airflow_mltrain.launcher.protocol.activity import Hardware
 from airflow_mltrain.model import clock
 from airflow_mltrain.model.formats import Handle, Json
 
 from .curves import Curves, Finite
 from .handle import JobHandle
+from .timeline import JobEntry
 
 log = logging.getLogger(__name__)
 
 PROGRESS_KEY = "mltrain_progress"
+BRIEF_KEY = "mltrain_progress_brief"
+"""The same without what is long, so that the page can add up thousands of jobs."""
+_LONG = ("curves", "hardware", "jobs", "inputs", "env", "hyperparameters", "log_tail")
 
 
 class Progress(Handle, frozen=True, kw_only=True, tag="progress"):
     """The XCom `mltrain_progress`. Anyone who may edit an XCom can put anything there."""
 
     job: str
+    """Empty if the task failed before it had one."""
     key: str
     backend: str
     task_id: str
@@ -30,6 +36,7 @@ class Progress(Handle, frozen=True, kw_only=True, tag="progress"):
     nodes: int
     attempts: int
     node_seconds: Finite
+    """Of all the task's jobs, over retries and clears, less the time since `running_since`."""
     map_key: str | None = None
     cost: Finite | None = None
     price_per_hour: Finite | None = None
@@ -37,13 +44,20 @@ class Progress(Handle, frozen=True, kw_only=True, tag="progress"):
     reason: str | None = None
     detail: str = ""
     advice: str | None = None
+    log_tail: str = ""
+    warnings: list[str] = []
     url: str | None = None
     output_uri: str | None = None
     env: dict[str, str] = {}
     hyperparameters: Json = {}
     labels: dict[str, str] = {}
     metrics: Json = {}
+    best_metrics: dict[str, Finite] = {}
     curves: Curves = field(default_factory=Curves)
+    hardware: Hardware = {}
+    inputs: dict[str, dict[str, str | None]] = {}
+    jobs: list[JobEntry] = []
+    """For `timeline`. The last is `job`."""
 
     @property
     def is_final(self) -> bool:
@@ -53,14 +67,7 @@ class Progress(Handle, frozen=True, kw_only=True, tag="progress"):
 def describe(handle: JobHandle, **latest: Any) -> Json:
     """`latest` holds the state, and the other fields that a look at the job has changed."""
     identity, price = handle.job.identity, handle.price
-    earlier = identity.history.billed_seconds * handle.nodes
-    at_submit: Json = {
-        "output_uri": handle.output_uri,
-        "attempts": identity.history.attempts + 1,
-        "node_seconds": earlier,
-        "cost": price.cost(earlier) if price else None,
-        "updated": clock.now(),
-    }
+    at_submit: Json = {"output_uri": handle.output_uri, "updated": clock.now()}
     return Progress(
         job=identity.name,
         key=identity.key,
@@ -78,10 +85,24 @@ def describe(handle: JobHandle, **latest: Any) -> Json:
     ).to_json()
 
 
-def publish(progress: Json | None, push: Callable[[str, Json], object]) -> None:
-    """Tell the UI. No training should fail because that did."""
-    try:
-        if progress is not None:
-            push(PROGRESS_KEY, progress)
-    except Exception:
-        log.warning("The Training page could not be updated.", exc_info=True)
+class Publisher:
+    """Tells the UI. No training should fail because that did."""
+
+    def __init__(self, task: Any) -> None:
+        self.unsent: Json | None = None
+        self._task = task
+
+    def send(self, progress: Json | None = None) -> None:
+        """With nothing new, try again what could not be sent."""
+        if (latest := progress or self.unsent) is None:
+            return
+        try:
+            xcoms.push(self._task, PROGRESS_KEY, latest)
+            brief = {name: each for name, each in latest.items() if name not in _LONG}
+            xcoms.push(self._task, BRIEF_KEY, brief)
+        except Exception:
+            if self.unsent is None:
+                log.warning("The Training page could not be updated.", exc_info=True)
+            self.unsent = latest
+        else:
+            self.unsent = None

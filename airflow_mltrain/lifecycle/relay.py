@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from msgspec import Struct
 
-from airflow_mltrain.launcher.protocol.report import PROGRESS_PREFIX, WARNING_PREFIX
+from airflow_mltrain.launcher.protocol.report import HIDDEN_PREFIXES, WARNING_PREFIX
 from airflow_mltrain.model.terminal import only_colours
 from airflow_mltrain.model.units import show_size
 
@@ -34,11 +34,11 @@ class Relay(Struct):
         return self.used >= self.limit
 
     def feed(self, streams: Mapping[str, bytes], hide: Hide = bytes) -> list[str]:
-        """Log each whole line, and give back those that carry metrics instead."""
+        """Log each whole line, and give back those that carry progress instead."""
         progress = []
         for stream, line in self.lines(streams, hide):
-            if line.startswith(PROGRESS_PREFIX):
-                progress.append(line.removeprefix(PROGRESS_PREFIX))
+            if line.startswith(HIDDEN_PREFIXES):
+                progress.append(line)
             else:
                 level = logging.WARNING if line.startswith(WARNING_PREFIX) else logging.INFO
                 self._show(f"[{stream}] {line}" if stream else line, level)

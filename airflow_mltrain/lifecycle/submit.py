@@ -25,6 +25,7 @@ from airflow_mltrain.model.units import show_duration
 from airflow_mltrain.model.urls import Url
 
 from .handle import JobHandle
+from .summary import Summary
 from .tally import count_submit, note_not_submitted
 from .verdict import ADVICE, Ending, with_advice
 from .waiting import looked_up, persist
@@ -96,6 +97,7 @@ def submit_or_attach(spec: JobSpec, successor: JobIdentity | None = None) -> Job
         raise
     if submission.has_sent:
         count_submit(spec)
+    Summary(handle).note_submit(submission.found)
     return handle
 
 
@@ -117,6 +119,8 @@ class _Submission:
         self._stop_by: float | None = None
         self._previous: Url | None = None
         self.has_sent = False
+        self.found: list[JobStatus] = []
+        """The task's jobs, as the service last showed them."""
         self.earlier = successor.history if successor else None
         """What the task's jobs have used, once that is known."""
 
@@ -129,6 +133,7 @@ class _Submission:
         scope = self._backend.scope(spec)
         jobs = self._backend.find(scope, spec.task.key)
         _check_readable(jobs)
+        self.found = list(jobs)
         found = newest(jobs)
         step = next_step(found, spec.generation)
         if found is None:
@@ -205,6 +210,7 @@ class _Submission:
             return self._wait(f"The name {identity.name} is taken, so we look for that job.")
         except TrainingFailed as error:
             raise with_advice(error) from None
+        self.found.append(status)
         log.info("Submitted job %s. %s", identity.name, status.job.url or "")
         return self._handle(status)
 

@@ -8,9 +8,8 @@ from msgspec.structs import replace
 
 from airflow_mltrain.launcher.protocol.report import Report
 from airflow_mltrain.model.errors import NEW_LEASE, Reason, TrainingFailed
-from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.naming import History
-from airflow_mltrain.model.results import Result
+from airflow_mltrain.model.results import Result, best_of
 from airflow_mltrain.model.status import Failure, JobStatus, State
 from airflow_mltrain.model.terminal import only_colours
 
@@ -27,6 +26,7 @@ ADVICE = {
     Reason.IMAGE_PULL: "Check the image's name and tag, and the credentials for its registry.",
     Reason.SETUP_FAILED: "Fix the step that failed in setup=, requirements=, code= or the mounts.",
     Reason.STORAGE: "Check that the place exists, has room, and that the job may use it.",
+    Reason.STALLED: "See where it hung, in the log. If it was only quiet, raise stall_timeout=.",
     Reason.DEADLINE: "Raise max_runtime=, or on a pool its lease=.",
     Reason.BUDGET: "Raise max_cost= and clear the task.",
     Reason.CANCELLED: "If nobody meant to stop it, clear the task.",
@@ -115,22 +115,18 @@ class Ending:
         )
 
     @property
-    def usage(self) -> Json:
-        handle = self.handle
-        seconds = handle.job.identity.history.billed_seconds + self.run_seconds
-        node_seconds = round(seconds * handle.nodes, 1)
-        cost = handle.price.cost(node_seconds) if handle.price else None
-        return {"node_seconds": node_seconds, "cost": cost}
-
-    @property
     def result(self) -> Result:
+        """With no time or cost, which are those of all the task's jobs."""
         handle = self.handle
         report = self.report if self.report and self.report.succeeded else None
         loss = [self.status.report_loss] if self.status and self.status.report_loss else []
+        ranges = _storable(report.metric_ranges if report else {})
         return Result(
             output_uri=report.output_uri if report else handle.output_uri,
             output_is_checkpoint=report.output_is_checkpoint if report else False,
             metrics=_storable(report.metrics if report else {}),
+            best_metrics=best_of(ranges),
+            metric_ranges=ranges,
             attempts=max(1, self.history.attempts),
             map_index=handle.map_index,
             map_key=handle.map_key or None,
@@ -140,7 +136,6 @@ class Ending:
             labels=handle.labels,
             url=handle.job.url,
             warnings=_storable(report.warnings if report else loss),
-            **self.usage,
         )
 
 

@@ -7,6 +7,7 @@ from msgspec import field, structs
 
 from airflow_mltrain.backends.base import JobBackend
 from airflow_mltrain.config import connections
+from airflow_mltrain.launcher.protocol.activity import Activity
 from airflow_mltrain.model import clock
 from airflow_mltrain.model.errors import Reason
 from airflow_mltrain.model.formats import Json
@@ -18,10 +19,11 @@ from airflow_mltrain.model.waits import Done, Wait
 from . import sharing
 from .curves import Curves
 from .handle import JobHandle, StoredJob
+from .idle import idle_notice
 from .job_log import JobLog, new_relay
-from .progress import describe
 from .relay import Relay
 from .submit import STOP_ALLOWANCE, newest, readable
+from .summary import Summary
 from .tally import JobCount
 from .verdict import Ending, explain
 
@@ -42,6 +44,8 @@ class JobWatch(Wait):
     cursor: Json = {}
     relay: Relay = field(default_factory=new_relay)
     curves: Curves = field(default_factory=Curves)
+    activity: Activity = field(default_factory=Activity)
+    """Like `curves`, it is what the log has brought."""
     unqueued_at: float = 0.0
     """When, on the service's clock, the job was last seen not waiting for capacity."""
     cancel_reason: Failure | None = field(default=None, name="doom")
@@ -54,11 +58,11 @@ class JobWatch(Wait):
     """What a pool last said of its quota. It forgets that each time that it tries to grow."""
 
     def __post_init__(self) -> None:
-        self.job_log = JobLog(self.cursor, self.relay, self.curves)
+        self.job_log = JobLog(self.cursor, self.relay, self.curves, self.activity)
         self._began = clock.now()
         self._ending: Ending | None = None
-        self._summary: Json = {"state": State.QUEUED.value}
-        self._told: object = None
+        self._summary = Summary(self.handle, self.activity, self.curves)
+        self._told = self._summary.revision
         self._has_cancelled = False
 
     @property
@@ -86,12 +90,13 @@ class JobWatch(Wait):
     def abandon(self) -> None:
         log.info("Cancelling job %s.", self.handle.job.identity.name)
         self._backend.cancel(self.handle.job)
+        self._summary.conclude_as_cancelled()
 
     def progress(self) -> Json | None:
-        if (current := (self._summary, self.curves.rows)) == self._told:
+        if (current := self._summary.revision) == self._told:
             return None
         self._told = current
-        return describe(self.handle, **self._summary, curves=self.curves)
+        return self._summary.progress()
 
     def _look(self, interval: float) -> JobStatus | Pending | None:
         job, backend = self.handle.job, self._backend
@@ -135,6 +140,7 @@ class JobWatch(Wait):
         log.info("Following job %s instead.", keeper.job.id)
         self.handle = structs.replace(self.handle, stored_job=StoredJob.of(keeper.job))
         self.cursor.clear()
+        self._summary = Summary(self.handle, self.activity, self.curves)
         return keeper
 
     def _time_the_queue(self, status: JobStatus) -> None:
@@ -160,22 +166,12 @@ class JobWatch(Wait):
         if self.cancel_reason and not (status.state is State.STOPPING and self._has_cancelled):
             self._backend.cancel(self.handle.job)
             self._has_cancelled = True
+        self._summary.follow(status)
         if self.streams_log and status.state is not State.QUEUED:
+            has_launcher = bool(self.curves.rows or self.activity.phases)
+            self.job_log.carries_the_curves = has_launcher and not self._summary.is_from_the_record
             self.job_log.read_in_turn(self.handle)
-        self._summarise(status)
         return Pending(only_colours(f"The job is {status.state}. {status.detail}".rstrip()))
-
-    def _summarise(self, status: JobStatus) -> None:
-        since = self._summary.get("running_since")
-        if status.state is State.QUEUED:
-            since = None
-        elif since is None:
-            since = clock.now() - (status.run_seconds or 0)
-        self._summary = {
-            "state": status.state.value,
-            "detail": status.detail,
-            "running_since": since,
-        }
 
     def _reason_to_stop(self, status: JobStatus) -> Failure | None:
         if status.failure:
@@ -204,30 +200,37 @@ class JobWatch(Wait):
         failure = ending.failure and (self.cancel_reason or ending.failure)
         reason = failure.reason if failure else None
         count = JobCount.of(ending, reason, self.queue_seconds, self.was_seen_live).to_json()
-        if failure is None:
-            result = ending.result.to_json()
-            shown = ("state", "attempts", "node_seconds", "cost", "output_uri", "metrics")
-            self._summary = {name: result[name] for name in shown}
-            self._summary["detail"] = " ".join(result["warnings"])
-            return {"count": count, "result": result}
+        self._summary.see_end(ending, reason)
+        idle = idle_notice(ending.own_report, self.handle.price)
+        notices = [idle] if idle else []
+        if failure:
+            return {"count": count, **self._failed(ending, failure, notices)}
+        result, totals = ending.result, self._summary.totals._asdict()
+        result = structs.replace(result, warnings=result.warnings + notices, **totals)
+        shown = ("state", "output_uri", "metrics", "best_metrics", "inputs", "warnings")
+        self._summary.conclude(**{name: getattr(result, name) for name in shown})
+        return {"count": count, "result": result.to_json()}
+
+    def _failed(self, ending: Ending, failure: Failure, notices: list[str]) -> Json:
         tail = self.job_log.tail(ending.own_report.log_tail if ending.own_report else "")
         tail, kept = connections.without_masked(tail), connections.without_masked(ending.kept)
         error = explain(self.handle, failure, tail, kept)
-        self._summary = {
-            "state": State.FAILED.value,
-            "reason": failure.reason.value,
-            "detail": f"{connections.without_masked(failure.message)} {kept}".strip(),
-            "advice": failure.advice,
-            "attempts": ending.history.attempts,
-            **ending.usage,
-        }
+        for notice in notices:
+            log.warning("%s", notice)
+        self._summary.conclude(
+            state=State.FAILED.value,
+            reason=failure.reason.value,
+            detail=f"{connections.without_masked(failure.message)} {kept}".strip(),
+            advice=failure.advice,
+            log_tail=tail.strip("\n"),
+            warnings=notices,
+        )
         identity = self.handle.job.identity
         successor = replace(identity, sequence=identity.sequence + 1, history=ending.history)
         return {
-            "count": count,
             "failure": error.args,
             "fix": error.fix,
-            "cost": ending.usage["cost"],
+            "cost": self._summary.totals.cost,
             "log_tail": tail.strip("\n"),
             "successor": successor.to_labels(),
         }

@@ -97,6 +97,7 @@ class Reason(StrEnum):
     IMAGE_PULL = "image_pull"
     SETUP_FAILED = "setup_failed"
     STORAGE = "storage"
+    STALLED = "stalled"
     DEADLINE = "deadline"
     BUDGET = "budget"
     CANCELLED = "cancelled"

@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
 
 from .directions import direction
@@ -18,6 +19,9 @@ class Result(Format, frozen=True, kw_only=True):
     output_uri: str | None
     output_is_checkpoint: bool = False
     metrics: Json = {}
+    best_metrics: dict[str, float] = {}
+    """For each metric whose name tells whether less or more is better."""
+    metric_ranges: dict[str, list[float]] = {}
     attempts: int = 1
     map_index: int = -1
     map_key: str | None = None
@@ -43,35 +47,58 @@ def best_trial(
     results: Iterable[Mapping[str, Any] | None] | None,
     metric: str,
     mode: Literal["max", "min"] | None = None,
+    at: Literal["last", "best"] = "last",
 ) -> dict[str, Any]:
-    """Give the result with the best last value of `metric`. Of equals, the first wins.
+    """Give the result with the best value of `metric`. Of equals, the first wins.
 
     Trials that failed, or whose value is missing or not finite, are passed over. Call it in a task
     with `trigger_rule="all_done"`, so that it runs when some trials failed.
 
     :param results: The output of a mapped training task.
-    :param metric: A name that the trainer wrote to `MLTRAIN_METRICS_FILE`.
+    :param metric: A name in the results' `metrics`.
     :param mode: `"max"` or `"min"`. By default the name decides: `"min"` for one like `loss`,
         `error` or `rmse`, and otherwise `"max"`.
+    :param at: Whether a trial counts by its `"last"` value, or by the `"best"` that it reached.
     """
     if mode not in ("max", "min", None):
         raise BadArgument("mode", mode, "is neither 'max' nor 'min'.")
+    if at not in ("last", "best"):
+        raise BadArgument("at", at, "is neither 'last' nor 'best'.")
     given = [results] if isinstance(results, Mapping) else results or ()
     trials = [_checked(result) for result in given if result is not None]
     if not trials:
         raise BadArgument("results", [], "holds no trial that succeeded.", "See the trials' logs.")
-    scored = [trial for trial in trials if _is_score(trial["metrics"].get(metric))]
+    choose = max if (mode or direction(metric) or "max") == "max" else min
+    score = partial(_last, metric) if at == "last" else partial(_best, metric, choose)
+    scored = [trial for trial in trials if _is_score(score(trial))]
     if not scored:
         names = sorted({name for trial in trials for name in trial["metrics"]})
         raise BadArgument(
             "metric", metric, f"has no finite value in any trial. They report {names}."
         )
     if mode is None:
-        mode = direction(metric) or "max"
-        extreme = "highest" if mode == "max" else "lowest"
+        extreme = "highest" if choose is max else "lowest"
         log.info("Taking the trial with the %s %s. Pass mode= to choose.", extreme, metric)
-    choose = max if mode == "max" else min
-    return dict(choose(scored, key=lambda trial: trial["metrics"][metric]))
+    return dict(choose(scored, key=score))
+
+
+def best_of(ranges: Mapping[str, Sequence[float]]) -> dict[str, float]:
+    """Give `best_metrics`, from each metric's lowest and highest value."""
+    ways = {name: way for name in ranges if (way := direction(name))}
+    return {name: (max if way == "max" else min)(ranges[name]) for name, way in ways.items()}
+
+
+def _last(metric: str, trial: Mapping[str, Any]) -> Any:
+    return trial["metrics"].get(metric)
+
+
+def _best(metric: str, choose: Callable[[Any], Any], trial: Mapping[str, Any]) -> Any:
+    if reached := trial.get("metric_ranges", {}).get(metric):
+        return choose(reached)
+    if _is_score(_last(metric, trial)):
+        fault = f"needs every value of {metric!r}, and a result has only the last."
+        raise BadArgument("at", "best", fault, "Pass at='last', or train that trial again.")
+    return None
 
 
 def _checked(result: object) -> Mapping[str, Any]:

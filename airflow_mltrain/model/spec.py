@@ -84,6 +84,7 @@ class JobSpec(Generic[Placement]):
     checkpoint_dir: str | None = None
     checkpoint_marker: str | None = None
     resume_mode: Literal["auto", "always", "never"] = "auto"
+    metric_patterns: Mapping[str, str] = field(default_factory=dict)
 
     cpus: float | None = None
     memory: int | None = None
@@ -94,6 +95,8 @@ class JobSpec(Generic[Placement]):
     limits_its_turn: bool = False
     """Whether `max_queue_time` was given, and so also holds behind other work on our own pool."""
     job_priority: int | None = None
+    stall_timeout: float | None = None
+    keep_on_failure: float = 0
     grace_period: float = 30
     max_preemptions: int = 10
     max_cost: float | None = None

@@ -22,6 +22,7 @@ _NEED_THE_LAUNCHER = (
     *("code", "requirements", "setup", "inputs"),
     *("storage", "output_uri", "checkpoint_uri"),
     *("output_dir", "checkpoint_dir", "checkpoint_marker"),
+    *("metric_patterns", "stall_timeout", "keep_on_failure"),
 )
 
 

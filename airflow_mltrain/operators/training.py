@@ -1,17 +1,16 @@
 """The story of a training task, which is the same on every backend."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Unpack
 
 from airflow.sdk import Context
 from typing_extensions import TypeVar
 
 from airflow_mltrain import backends
-from airflow_mltrain.config import xcoms
 from airflow_mltrain.config.connections import LOCAL
-from airflow_mltrain.model.errors import BadArgument, Reason
+from airflow_mltrain.model.errors import BadArgument, Reason, Refused, TrainingFailed
 from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.limits import check_nodes
 from airflow_mltrain.model.naming import JobIdentity
@@ -26,6 +25,7 @@ from .links import LINKS, publish_links
 from .results import publish_result
 
 if TYPE_CHECKING:
+    from airflow_mltrain.lifecycle.handle import JobHandle
     from airflow_mltrain.lifecycle.watch import JobWatch
 
 Placement = TypeVar("Placement", default=Any)
@@ -70,6 +70,8 @@ class TrainingOperator(JobFollower, Generic[Placement]):
         like `"step-*/done"`. Known layouts, such as Hugging Face's, need none.
     :param resume_mode: `"auto"` resumes unless the code or settings changed. `"always"` resumes
         then too, and `"never"` starts afresh.
+    :param metric_patterns: For a script that only prints its metrics: from a name to a regular
+        expression with one group, like `{"loss": r"loss: (\\S+)"}`.
     :param cpus: For each node, like `2` or `"500m"`.
     :param memory: For each node, like `"16Gi"` or `"16GB"`.
     :param gpus: For each node. On a node that tasks share, each sees only its own.
@@ -78,6 +80,10 @@ class TrainingOperator(JobFollower, Generic[Placement]):
         default.
     :param max_queue_time: How long to wait for capacity. 1 h by default, which leaves out the time
         behind other work on a pool of ours.
+    :param stall_timeout: So long with no new log line, metric or checkpoint ends the job as
+        `stalled`. Without it, the log warns after 30 minutes.
+    :param keep_on_failure: How long to hold the nodes after the command has failed, for
+        `mltrain jobs shell`. The hold counts against every limit.
     :param grace_period: The time between SIGTERM and SIGKILL. 30 s by default.
     :param max_preemptions: How many to survive without using up a retry. 10 by default.
     :param max_cost: The most that this task's attempts may cost together.
@@ -137,12 +143,15 @@ class TrainingOperator(JobFollower, Generic[Placement]):
         checkpoint_dir: types.NodeFolder = None,
         checkpoint_marker: types.CheckpointMarker = None,
         resume_mode: types.ResumeMode = None,
+        metric_patterns: types.MetricPatterns = None,
         cpus: types.Cpus = None,
         memory: types.Size = None,
         gpus: types.CountOrZero = None,
         nodes: types.Count = None,
         max_runtime: types.Duration = None,
         max_queue_time: types.Duration = None,
+        stall_timeout: types.Duration = None,
+        keep_on_failure: types.DurationOrZero = None,
         grace_period: types.DurationOrZero = None,
         max_preemptions: types.CountOrZero = None,
         max_cost: types.Money = None,
@@ -159,23 +168,23 @@ class TrainingOperator(JobFollower, Generic[Placement]):
 
     @fails_fast
     def execute(self, context: Context) -> Any:
-        from airflow_mltrain.lifecycle.progress import describe, publish
-        from airflow_mltrain.lifecycle.submit import submit_or_attach
+        from airflow_mltrain.lifecycle.summary import Summary
         from airflow_mltrain.lifecycle.watch import JobWatch
 
         from .notices import log_notices
 
-        spec = self.job_spec(context)
-        if spec.backend == LOCAL:
-            job_spec.log_no_effect([name for name in self.CLOUD_ONLY if getattr(self, name)])
-        log_notices(spec)
-        if spec.map_key and spec.task.map_index >= 0:
-            map_keys.claim(spec.map_key, context)
-        handle = submit_or_attach(self._with_own_stages(spec, context))
-        publish_links(handle, context)
+        with self._showing_refusals(context):
+            spec = self.job_spec(context)
+            if spec.backend == LOCAL:
+                job_spec.log_no_effect([name for name in self.CLOUD_ONLY if getattr(self, name)])
+            log_notices(spec)
+            if spec.map_key and spec.task.map_index >= 0:
+                map_keys.claim(spec.map_key, context)
+            handle = self._submit_or_attach(None, context)
         if arguments.flag("wait", self.wait):
             return self.wait_for(JobWatch(handle), context)
-        publish(describe(handle, state="submitted"), partial(xcoms.push, context["ti"]))
+        (summary := Summary(handle)).read()
+        self.publish(summary.progress(), context)
         self.leave_sources(context)
         return handle.to_json()
 
@@ -249,12 +258,26 @@ class TrainingOperator(JobFollower, Generic[Placement]):
 
     def _watch_from(self, job: JobIdentity, context: Context) -> "JobWatch":
         """Follow that job or a later one, even if it has failed. With neither, submit it."""
-        from airflow_mltrain.lifecycle.submit import submit_or_attach
         from airflow_mltrain.lifecycle.watch import JobWatch
+
+        return JobWatch(self._submit_or_attach(job, context))
+
+    def _submit_or_attach(self, job: JobIdentity | None, context: Context) -> "JobHandle":
+        from airflow_mltrain.lifecycle.submit import submit_or_attach
 
         handle = submit_or_attach(self._with_own_stages(self.job_spec(context), context), job)
         publish_links(handle, context)
-        return JobWatch(handle)
+        return handle
+
+    @contextmanager
+    def _showing_refusals(self, context: Context) -> Iterator[None]:
+        from airflow_mltrain.lifecycle.refusal import describe_refusal
+
+        try:
+            yield
+        except (Refused, TrainingFailed) as error:
+            self.publish(describe_refusal(error, task_ref(context), self._spec), context)
+            raise
 
     def _with_own_stages(self, spec: JobSpec, context: Context) -> JobSpec:
         if not spec.inputs:

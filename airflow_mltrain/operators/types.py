@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypedDict
 
 from airflow.sdk import DAG, TaskGroup, XComArg
 
-from airflow_mltrain.model import hyperparameters, units
+from airflow_mltrain.model import hyperparameters, metric_patterns, units
 
 from . import arguments, inputs, map_keys
 from .declared import Parse as Parse
@@ -39,6 +39,7 @@ ShellCommands = Annotated[Items, Parse(arguments.shell_commands, verbatim=True)]
 Requirements = Annotated[Items | Path, Parse(arguments.requirements, sparse=True)]
 Hyperparameters = Annotated[Dict, Parse(hyperparameters.parse, sparse=True)]
 FlagFormat = Annotated[Given, Parse(hyperparameters.parse_format)]
+MetricPatterns = Annotated[Dict, Parse(metric_patterns.parse, verbatim=True)]
 Env = Annotated[Dict, Parse(arguments.env)]
 Secrets = Annotated[Dict, Parse(arguments.secrets)]
 Inputs = Annotated[Dict, Parse(inputs.parse)]
@@ -136,12 +137,15 @@ class TrainingArguments(WaitingArguments, total=False):
     checkpoint_dir: NodeFolder
     checkpoint_marker: CheckpointMarker
     resume_mode: ResumeMode
+    metric_patterns: MetricPatterns
     cpus: Cpus
     memory: Size
     gpus: CountOrZero
     nodes: Count
     max_runtime: Duration
     max_queue_time: Duration
+    stall_timeout: Duration
+    keep_on_failure: DurationOrZero
     grace_period: DurationOrZero
     max_preemptions: CountOrZero
     max_cost: Money

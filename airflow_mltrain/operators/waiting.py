@@ -10,15 +10,17 @@ from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 from airflow.sdk import Context
 
-from airflow_mltrain.config import settings, xcoms
+from airflow_mltrain.config import settings
 from airflow_mltrain.model import clock, units
 from airflow_mltrain.model.errors import TimedOut
+from airflow_mltrain.model.formats import Json
 
 from . import arguments, types
 from .base import Operator, is_last_try, is_literal
 from .failing import exceptions, fails_fast
 
 if TYPE_CHECKING:
+    from airflow_mltrain.lifecycle.progress import Publisher
     from airflow_mltrain.lifecycle.waiting import Poller
 
 log = logging.getLogger(__name__)
@@ -47,6 +49,7 @@ class WaitingOperator(Operator):
             deferrable = _default_deferrable()
         self.keep(locals())
         self._polling: Poller | None = None
+        self._publisher: Publisher | None = None
         self._stays_on_worker = False
 
     def wait_for(self, answer: Any, context: Context) -> Any:
@@ -59,7 +62,15 @@ class WaitingOperator(Operator):
             with self._timeouts_as_airflows():
                 value = self.poll_until_done(poller, context)
             answer = self.after_wait(value, context)
+        self.publish(None, context)
         return answer
+
+    def publish(self, progress: Json | None, context: Context) -> None:
+        """Tell the Training page this, or else what it has missed."""
+        from airflow_mltrain.lifecycle.progress import Publisher
+
+        self._publisher = self._publisher or Publisher(context["ti"])
+        self._publisher.send(progress)
 
     def after_wait(self, value: Any, context: Context) -> Any:
         """Give the task's return value, or another `Wait`."""
@@ -85,13 +96,14 @@ class WaitingOperator(Operator):
         return exceptions.AirflowTaskTimeout(message)
 
     def poll_until_done(self, poller: "Poller", context: Context) -> Any:
-        from airflow_mltrain.lifecycle.progress import publish
         from airflow_mltrain.model.waits import Done
 
         self._polling = poller
         while True:
-            answer = poller.poll()
-            publish(poller.wait.progress(), partial(xcoms.push, context["ti"]))
+            try:
+                answer = poller.poll()
+            finally:
+                self.publish(poller.wait.progress(), context)
             if isinstance(answer, Done):
                 self._polling = None
                 return answer.value
@@ -135,6 +147,8 @@ class WaitingOperator(Operator):
     def on_kill(self) -> None:
         if self._polling and self.OWNS_THE_WORK:
             self._polling.abandon()
+            if self._publisher:
+                self._publisher.send(self._polling.wait.progress())
 
     def render_template(self, content: Any, context: Any, *args: Any, **kwargs: Any) -> Any:
         render = partial(super().render_template, content, context, *args, **kwargs)
@@ -153,6 +167,7 @@ class WaitingOperator(Operator):
         from airflow_mltrain.lifecycle.waiting import Poller
         from airflow_mltrain.triggers import HandedBack, outcome_of
 
+        self.publish(json.loads(event).get("progress"), context)
         try:
             return outcome_of(event)
         except HandedBack as handed:

@@ -115,7 +115,7 @@ def _best_informed(reports: list[tuple[Task, Progress]]) -> tuple[Task, Progress
 
 def _reported(task: Task, progress: Progress, now: float) -> JobRow:
     state: str = progress.state
-    detail, until = progress.detail, now
+    detail, until = " ".join([progress.detail, *progress.warnings]).strip(), now
     if state == "submitted":
         detail = "No task has reported on it since. A WaitForTask follows it."
     elif not progress.is_final and task.state in (*_ENDED, "up_for_retry"):

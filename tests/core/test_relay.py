@@ -56,7 +56,7 @@ def test_ranks_do_not_mix_and_metrics_lines_are_not_shown(task_log):
     progress = relay.feed({"": f'and half\n{PROGRESS_PREFIX}{{"loss": 1}}\n'.encode()})
 
     assert task_log == ["[rank 1] other", "half and half"]
-    assert progress == ['{"loss": 1}']
+    assert progress == [PROGRESS_PREFIX + '{"loss": 1}']
 
 
 def test_the_launchers_warnings_are_logged_as_warnings_from_every_rank(caplog):

@@ -19,6 +19,7 @@ import airflow_mltrain
 from airflow_mltrain.launcher.protocol.plan import Plan
 from airflow_mltrain.launcher.protocol.successes import Listed, Success
 from airflow_mltrain.launcher.ranks.topology import find_topology
+from airflow_mltrain.lifecycle.summary import Summary
 from airflow_mltrain.lifecycle.waiting import Poller
 from airflow_mltrain.model.errors import BadArgument, Refused, TimedOut, TrainingFailed
 from airflow_mltrain.model.formats import Format, OtherVersion
@@ -164,8 +165,9 @@ def test_a_wait_refuses_a_handle_of_another_version():
 
 def test_a_watch_with_curves_is_plain_json_for_xcom_and_for_a_sensors_state():
     poller = Poller.from_json(WAITS["job, being cancelled"])
+    watch = poller.wait
 
-    for value in (poller.to_json(), poller.wait.progress()):
+    for value in (poller.to_json(), Summary(watch.handle, watch.activity, watch.curves).progress()):
         assert "loss" in json.dumps(value)
         assert as_stored(value) == value
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from airflow_mltrain.launcher.log.redaction import Redactor
-from airflow_mltrain.launcher.protocol.report import PROGRESS_PREFIX
+from airflow_mltrain.launcher.protocol.report import ACTIVITY_PREFIX, PROGRESS_PREFIX
 from tests.launcher.conftest import at
 from tests.support.servers import eventually
 
@@ -102,7 +102,8 @@ def test_any_bytes_are_passed_on_and_stored_whole(task):
     run = task.run(r"os.write(2, b'\xff\0\r'); sys.stdout.write('x' * 50_000_000)").succeeds()
     shown = (run.folder / "stdout").read_bytes()
     pieces = sorted((task.records / "job-1/logs").iterdir())
-    assert shown.startswith(b"\xff\0\r" + b"x" * 50_000_000 + b"\nmltrain: ")
+    printed = re.sub(f"{ACTIVITY_PREFIX}.*\n".encode(), b"", shown)
+    assert printed.startswith(b"\xff\0\r" + b"x" * 50_000_000 + b"\nmltrain: ")
     assert len(pieces) > 1
     assert b"".join(piece.read_bytes() for piece in pieces) == shown
 

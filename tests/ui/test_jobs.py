@@ -6,7 +6,7 @@ import pytest
 from msgspec import structs
 
 from airflow_mltrain.lifecycle.handle import JobHandle, StoredJob
-from airflow_mltrain.lifecycle.progress import describe
+from airflow_mltrain.lifecycle.summary import Summary
 from airflow_mltrain.model.money import Price
 from airflow_mltrain.model.naming import Generation, JobIdentity
 from airflow_mltrain.model.status import JobRef
@@ -20,7 +20,8 @@ def report(state, sequence=1, key="key", updated=NOW, **latest):
     handle = JobHandle(
         backend="vertex", conn_id="c", stored_job=StoredJob.of(job), task_id="train", nodes=2
     )
-    said = describe(structs.replace(handle, price=Price(3, 3)), state=state, updated=updated)
+    said = Summary(structs.replace(handle, price=Price(3, 3))).progress()
+    said |= {"state": state, "updated": updated}
     return json.loads(json.dumps(said | latest))
 
 

@@ -120,14 +120,18 @@ class KubernetesBackend:
         if found and not found.has_our_format:
             return None
         short = found.report if found else None
-        if short and not short.metrics_are_cut:
+        if short and not short.metrics_are_cut and not short.ranges_are_cut:
             return short
         stored = _stored_report(job, found.notes.to_json() if found else job.notes)
         if short and short.succeeded and stored and stored.succeeded:
-            return replace(short, metrics=stored.metrics, metrics_are_cut=False)
-        if short and short.succeeded:
+            ranges = stored.metric_ranges
+            return replace(short, metrics=stored.metrics, metric_ranges=ranges)
+        if short and short.succeeded and short.metrics_are_cut:
             log.warning("Only some metrics fit in the result. metrics.jsonl in storage has all.")
         return short or stored
+
+    def record(self, job: JobRef) -> Store | None:
+        return _record(job.notes)
 
     def cancel(self, job: JobRef) -> None:
         api = self._api(job.scope)
@@ -267,13 +271,16 @@ def _complete(api: Api, job: K8sJob, owned: list[Json]) -> None:
             raise
 
 
-def _stored_report(job: JobRef, notes: Json) -> Report | None:
+def _record(notes: Json) -> Store | None:
     if "records" not in notes:
         return None
+    return Store(parse_url("storage", notes["records"]), notes["storage_conn_id"])
+
+
+def _stored_report(job: JobRef, notes: Json) -> Report | None:
     try:
         with doubting():
-            store = Store(parse_url("storage", notes["records"]), notes["storage_conn_id"])
-            return read_report(store.read, job.identity)
+            return read_report(store.read, job.identity) if (store := _record(notes)) else None
     except Refused as error:
         # The bucket may be open to the pod's service account alone.
         log.warning("Could not read the stored result of %s: %s", job.id, error)

@@ -21,6 +21,8 @@ from airflow_mltrain.model.launch import Launch
 from airflow_mltrain.model.spec import Compute, JobSpec, Lease, PoolSpec
 from airflow_mltrain.model.status import JobRef, JobStatus, LogChunk, Pending, Scope, Usage
 from airflow_mltrain.model.units import show_size
+from airflow_mltrain.model.urls import Url
+from airflow_mltrain.storage.store import Store
 
 from . import files, pools, request, work
 from .jobs import JobFolder, report_of
@@ -96,6 +98,10 @@ class LocalBackend:
 
     def report(self, job: JobRef) -> Report | None:
         return report_of(job)
+
+    def record(self, job: JobRef) -> Store | None:
+        records = job.notes.get("records")
+        return Store(Url("file", records), None) if records else None
 
     def cancel(self, job: JobRef) -> None:
         JobFolder.of(job).cancel()

@@ -126,6 +126,7 @@ def _plan(launch: Launch, job: JobFolder, lease: Lease | None) -> Plan:
     plan, queries = _common_plan(launch, job.root, str(job.delivery))
     return replace(
         plan,
+        activity_interval=1.0,
         code_is_bundle=_CODE in bundles(spec),
         work_dir=str(work.folder_of(job)),
         python=sys.executable,

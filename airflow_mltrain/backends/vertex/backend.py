@@ -122,10 +122,13 @@ class VertexBackend:
         return stored_log.read(self._storage_of(job), job, cursor)
 
     def report(self, job: JobRef) -> Report | None:
+        folder = self.record(job)
+        return read_report(folder.read, job.identity, instance=job.id) if folder else None
+
+    def record(self, job: JobRef) -> Folder | None:
         if not (records := job.notes.get("records")):
             return None
-        folder = Folder(self._storage_of(job), parse_url("storage", records))
-        return read_report(folder.read, job.identity, instance=job.id)
+        return Folder(self._storage_of(job), parse_url("storage", records))
 
     def cancel(self, job: JobRef) -> None:
         self._jobs(job.scope).cancel(job.id)

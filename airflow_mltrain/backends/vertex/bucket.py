@@ -45,6 +45,10 @@ class Folder:
             for each in ElementTree.fromstring(reply.content).iterfind("{*}Contents")
         }
 
+    def write(self, name: str, content: bytes) -> None:
+        with google_errors(f"write {self.url / name}", _ROLE):
+            self.session.send("PUT", "storage", self._path(name), data=content)
+
     def create(self, name: str, content: Content) -> bool:
         if_absent = {"x-goog-if-generation-match": "0"}
         with (

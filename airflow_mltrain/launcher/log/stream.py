@@ -25,6 +25,7 @@ class Log:
     def __init__(self, redactor: Redactor) -> None:
         self._redactor = redactor
         self._copy: Callable[[bytes], None] = lambda data: None
+        self._listeners: list[Callable[[bytes], None]] = []
         self._lock = threading.Lock()
         self._tail = b""
         self._is_mid_line = False
@@ -40,6 +41,10 @@ class Log:
 
     def copy_to(self, write: Callable[[bytes], None]) -> None:
         self._copy = write
+
+    def listen(self, hear: Callable[[bytes], None]) -> None:
+        """Pass on what the commands print. They wait for `hear`, so it must be quick."""
+        self._listeners.append(hear)
 
     @property
     def tail(self) -> str:
@@ -87,6 +92,8 @@ class Log:
                 time.sleep(0.002)
 
     def _pass_on(self, data: bytes) -> None:
+        for hear in self._listeners if data else ():
+            hear(data)
         with self._lock:
             self._tail = (self._tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
             end = data.rfind(b"\n") + 1 if self._waiting else 0

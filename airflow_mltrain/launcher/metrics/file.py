@@ -19,7 +19,7 @@ _DEEPEST = 8
 _ROWS_SHOWN_SINGLY = 32
 
 
-class Metrics:
+class MetricsFile:
     def __init__(self, folder: str, redactor: Redactor, log: Log) -> None:
         self.file = os.path.join(folder, "metrics.jsonl")
         self.series = os.path.join(folder, "series.jsonl")
@@ -31,13 +31,13 @@ class Metrics:
         self._inode = 0
         self._unfinished = b""
         self._skipped = 0
-        self._rows = self._next_shown = 0
+        self.rows = self._next_shown = 0
         open(self.file, "wb").close()
 
     def continue_from(self, series: bytes) -> None:
         """A resumed training may have nothing left to do, and still has its metrics."""
         list(self._take(iter(series.splitlines())))
-        self._skipped = self._rows = self._next_shown = 0
+        self._skipped = self.rows = self._next_shown = 0
 
     def follow(self) -> None:
         """Print what is new in a few lines, however much that is."""
@@ -86,13 +86,11 @@ class Metrics:
                     has_room = name in self.last or len(self.last) < _MOST_NAMES
                     if has_room and len(name) <= _LONGEST_NAME and _is_small(value):
                         self.last[name] = new[name] = value
-                self._rows += 1
-                if self._rows >= self._next_shown:
+                self.rows += 1
+                if self.rows >= self._next_shown:
                     yield new
                     new = {}
-                    self._next_shown = (
-                        self._rows * 3 // 2 if self._rows >= _ROWS_SHOWN_SINGLY else 0
-                    )
+                    self._next_shown = self.rows * 3 // 2 if self.rows >= _ROWS_SHOWN_SINGLY else 0
         yield new
 
     def _parse(self, line: bytes) -> dict[str, object] | None:

@@ -62,7 +62,7 @@ def chosen(env: Mapping[str, str]) -> list[str] | None:
 
 def listed(env: Mapping[str, str]) -> list[str]:
     try:
-        answer = _run(["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"], env)
+        answer = run(["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"], env)
     except OSError:
         raise Unusable(
             "The job sees no NVIDIA driver.",
@@ -78,12 +78,12 @@ def _ask_cuda(env: Mapping[str, str]) -> dict[str, Any]:
     """Give nothing where the command has no Python that can ask."""
     script = (pkgutil.get_data(__package__, "probe.py") or b"").decode()
     try:
-        return dict(json.loads(_run(["python", "-c", script], env).splitlines()[-1]))
+        return dict(json.loads(run(["python", "-c", script], env).splitlines()[-1]))
     except (OSError, ValueError, LookupError, TypeError):
         return {}
 
 
-def _run(command: list[str], env: Mapping[str, str]) -> str:
+def run(command: list[str], env: Mapping[str, str], patience: float = _PATIENCE) -> str:
     try:
         return subprocess.run(
             command,
@@ -93,10 +93,10 @@ def _run(command: list[str], env: Mapping[str, str]) -> str:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             errors="replace",
-            timeout=_PATIENCE,
+            timeout=patience,
         ).stdout
     except subprocess.TimeoutExpired:
-        raise Unusable(f"No answer came in {_PATIENCE:g} s.", _CHECK_THE_DRIVER) from None
+        raise Unusable(f"No answer came in {patience:g} s.", _CHECK_THE_DRIVER) from None
 
 
 def _major(version: str) -> int:

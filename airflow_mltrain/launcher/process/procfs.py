@@ -15,6 +15,11 @@ class Process(NamedTuple):
     is_zombie: bool
 
 
+class Usage(NamedTuple):
+    cpu_seconds: float
+    memory: int
+
+
 def is_available() -> bool:
     try:
         return os.readlink("/proc/self") == str(os.getpid())
@@ -60,6 +65,19 @@ def _children(pid: str) -> set[str]:
     except OSError:
         return set()
     return {child for at in threads for child in _read(f"/proc/{pid}/task/{at}/children").split()}
+
+
+def usage() -> Usage:
+    """Of all that we have started. The time includes that of processes which have ended."""
+    own, ticks, private, shared = os.times(), 0, 0, 0
+    for process in descendants():
+        ticks += sum(map(int, _read(f"/proc/{process.pid}/stat").rpartition(")")[2].split()[11:15]))
+        # `smaps_rollup` is more exact, and stalls a large process while it is read.
+        if pages := _read(f"/proc/{process.pid}/statm").split():
+            private += int(pages[1]) - int(pages[2])
+            shared = max(shared, int(pages[2]))
+    seconds = own.children_user + own.children_system + ticks / os.sysconf("SC_CLK_TCK")
+    return Usage(seconds, (private + shared) * os.sysconf("SC_PAGE_SIZE"))
 
 
 def files_being_written(pids: Iterable[int], folder: str, counts_appends: bool) -> set[str]:

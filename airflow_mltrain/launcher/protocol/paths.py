@@ -1,6 +1,10 @@
 """Where everything lies in a task's folder in storage. Stored work depends on these names."""
 
 CHECKPOINTS = "checkpoints"
+JOBS = "jobs.json"
+"""Every job of the task, over retries and clears. Airflow writes it."""
+ACTIVITY = "activity.json"
+"""What those jobs did on their nodes, as far as now. The live job's launcher writes it."""
 
 
 def result(generation: str, instance: str = "") -> str:

@@ -118,6 +118,9 @@ class Plan:
     resume_mode: ResumeMode = "auto"
     doubts_mounts: bool = False
     """Whether a `path` that the job writes to may turn out to be on the node's own disk."""
+    metric_patterns: dict[str, str] = field(default_factory=dict)
+    activity_interval: float = 30.0
+    """Seconds between two writes of `activity.json`, and so between Airflow's reads."""
 
     nodes: int = 1
     gpus: int = 0
@@ -155,6 +158,10 @@ class Plan:
     """What to call it when `deadline` passes."""
     deadline_advice: str | None = None
     """What to do then, where a longer limit would not help."""
+    stall_timeout: float | None = None
+    """Seconds with no sign of progress after which the command is stopped."""
+    keep_on_failure: float = 0.0
+    """Seconds for which to hold the node after the command has failed."""
     grace_period: float = 30.0
     earlier_attempts: int = 0
     """How often earlier jobs of this generation started, as far as the worker knows."""

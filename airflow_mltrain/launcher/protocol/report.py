@@ -9,13 +9,16 @@ REPORT_VERSION = 1
 
 PROGRESS_PREFIX = "##mltrain-metrics "
 """Starts a log line whose rest is one JSON object of new metrics. The worker hides such lines."""
+ACTIVITY_PREFIX = "##mltrain-activity "
+"""The same for what is new in the `Activity`."""
+HIDDEN_PREFIXES = (PROGRESS_PREFIX, ACTIVITY_PREFIX)
 WARNING_PREFIX = "mltrain: Warning: "
 """Starts a log line that the worker logs as a warning."""
 GPUS_WORK = "GPUs work: "
 GPUS_FAIL = "GPU NOT USABLE. "
 """Start what the launcher says of the node's GPUs."""
 
-_LONG = ("message", "warnings", "inputs", "metrics", "log_tail")
+_LONG = ("message", "warnings", "inputs", "metrics", "metric_ranges", "log_tail")
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,11 @@ class Report:
     """The `url` and the `fingerprint` of each."""
     metrics: dict[str, object] = field(default_factory=dict)
     """The last value of each metric. A number that is not finite is null."""
+    metric_ranges: dict[str, list[float]] = field(default_factory=dict)
+    """The lowest and the highest finite value of each."""
+    gpu_measured_seconds: float = 0.0
+    gpu_idle_seconds: float = 0.0
+    """Of this start's node time. A node that uses one of its four GPUs is idle by three parts."""
     attempts: int = 1
     """Starts of this generation so far, this one included."""
     run_seconds: float = 0.0
@@ -53,6 +61,7 @@ class Report:
     """What to do, where the usual advice for the reason does not fit."""
     metrics_are_cut: bool = False
     """Whether this is a short copy that had no room for every metric."""
+    ranges_are_cut: bool = False
     warnings: list[str] = field(default_factory=list)
     """What whoever reads only the result must still know, such as a GPU that did not work."""
 
@@ -74,6 +83,10 @@ class Report:
                 short = replace(short, warnings=short.warnings[: len(short.warnings) // 2])
             elif short.inputs:
                 short = replace(short, inputs={})
+            elif short.metric_ranges:
+                ranges = list(short.metric_ranges.items())
+                fewer = dict(ranges[: len(ranges) * 7 // 8])
+                short = replace(short, metric_ranges=fewer, ranges_are_cut=True)
             elif short.metrics:
                 kept = dict(list(short.metrics.items())[: len(short.metrics) * 7 // 8])
                 short = replace(short, metrics=kept, metrics_are_cut=True)

@@ -106,6 +106,11 @@ class Leader(Team):
             raise Failure(**answer["failure"])
         return answer["value"]
 
+    def shared(self, topic: str) -> dict[int, Any]:
+        heard = {rank: at.heard.get(f"shared {topic}") for rank, at in self._followers.items()}
+        others = {rank: message["value"] for rank, message in heard.items() if message}
+        return {**super().shared(topic), **others}
+
     def wait_for_all(self, stage: str) -> None:
         self._halt.wait_until(lambda: all(stage in at.heard for at in self._followers.values()))
         self._tell_all(stage)
@@ -203,6 +208,10 @@ class Follower(Team):
     def agree(self, topic: str, value: T) -> T:
         agreed: T = self._await(topic)["value"]
         return agreed
+
+    def share(self, topic: str, value: object) -> None:
+        if self._link:
+            self._link.send(f"shared {topic}", value=value)
 
     def wait_for_all(self, stage: str) -> None:
         assert self._link

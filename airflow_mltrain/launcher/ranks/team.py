@@ -25,6 +25,7 @@ class Team:
         self.hosts = [master]
         """The address of each rank, once they have met."""
         self._handlers: dict[str, Callable[..., object]] = {}
+        self._own: dict[str, object] = {}
 
     def meet(self, start: Start) -> Start:
         """Wait for every rank, and return rank 0's `start`."""
@@ -44,6 +45,14 @@ class Team:
         """On rank 0, call these ranks' handlers side by side. One that is silent is `RankGone`."""
         assert self.rank == 0, "Only rank 0 asks."
         return {0: self._handlers[what](*arguments[0])} if 0 in arguments else {}
+
+    def share(self, topic: str, value: object) -> None:
+        """Tell rank 0 this rank's latest `value`, which is JSON. Any thread may."""
+        self._own[topic] = value
+
+    def shared(self, topic: str) -> dict[int, Any]:
+        """On rank 0, the latest from each rank that has shared any."""
+        return {0: self._own[topic]} if topic in self._own else {}
 
     def wait_for_all(self, stage: str) -> None:
         """Return when every rank has come to this `stage`."""

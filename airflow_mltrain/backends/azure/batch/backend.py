@@ -14,6 +14,7 @@ from airflow_mltrain.model.spec import Compute, JobSpec, Lease, PoolSpec
 from airflow_mltrain.model.status import JobRef, JobStatus, LogChunk, Pending, Scope, Usage
 from airflow_mltrain.model.urls import Url
 from airflow_mltrain.storage.credentials import Credentials
+from airflow_mltrain.storage.store import Store
 
 from ..auto_storage import AutoStorageLinking
 from ..handles import AccountHandle
@@ -83,6 +84,9 @@ class AzureBatchBackend:
 
     def report(self, job: JobRef) -> Report | None:
         return logs.report(self._in(job.scope), job)
+
+    def record(self, job: JobRef) -> Store | None:
+        return logs.record(self._in(job.scope), job)
 
     def cancel(self, job: JobRef) -> None:
         tasks.cancel(self._in(job.scope), job)

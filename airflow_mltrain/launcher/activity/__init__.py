@@ -1,0 +1,1 @@
+"""Tells Airflow what the job is doing, and how hard its nodes work."""

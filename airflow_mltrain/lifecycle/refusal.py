@@ -1,0 +1,50 @@
+"""What the Training page is told of a try that failed before it had a job."""
+
+from contextlib import suppress
+
+from airflow_mltrain.config.connections import without_masked
+from airflow_mltrain.config.lookups import doubting
+from airflow_mltrain.launcher.protocol import paths
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.errors import Refused, TrainingFailed, Unavailable
+from airflow_mltrain.model.formats import Json, Unreadable
+from airflow_mltrain.model.naming import TaskRef
+from airflow_mltrain.model.spec import JobSpec
+
+from .entries import spent_on
+from .places import open_place
+from .progress import Progress
+from .record import JobList
+from .timeline import JobEntry
+
+
+def describe_refusal(error: Refused | TrainingFailed, task: TaskRef, spec: JobSpec | None) -> Json:
+    """`spec` is None if the arguments themselves were refused. Then the record is unknown."""
+    jobs = _earlier_jobs(spec) if spec else []
+    reason, detail = (
+        (None, error.problem) if isinstance(error, Refused) else (error.reason.value, error.message)
+    )
+    return Progress(
+        job="",
+        key=task.key,
+        backend=spec.backend if spec else "",
+        task_id=task.task_id,
+        map_index=task.map_index,
+        map_key=spec.map_key if spec else None,
+        labels=dict(spec.labels) if spec else {},
+        state="failed",
+        updated=clock.now(),
+        nodes=0,
+        reason=reason,
+        detail=without_masked(str(detail)),
+        advice=without_masked(error.fix),
+        jobs=jobs,
+        **spent_on(jobs)._asdict(),
+    ).to_json()
+
+
+def _earlier_jobs(spec: JobSpec) -> list[JobEntry]:
+    with suppress(Refused, Unavailable, Unreadable), doubting():
+        if place := spec.records and open_place(spec, spec.records):
+            return JobList.read(place.load(paths.JOBS)).jobs
+    return []

@@ -1,0 +1,167 @@
+"""Puts together what is known of a task: from its record, its log, and each look at its job."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from airflow_mltrain.launcher.protocol.activity import MOST_JOBS, Activity
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.errors import Reason
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.status import JobStatus
+
+from . import entries
+from .curves import Curves
+from .handle import JobHandle
+from .progress import describe
+from .record import TaskRecord, with_entries
+from .timeline import JobEntry
+from .verdict import Ending
+
+_SHORTEST_PAUSE = 0.5
+"""Of the launcher's interval, whatever its clock says."""
+_PAUSE_BEFORE_ANY_ACTIVITY = 15.0
+
+
+class Summary:
+    """`logged` and `logged_curves` are what the log brings, and change as it is read."""
+
+    def __init__(
+        self, handle: JobHandle, logged: Activity | None = None, logged_curves: Curves | None = None
+    ) -> None:
+        self._handle = handle
+        self._record = TaskRecord(handle.open_backend, handle.job)
+        self._logged, self._logged_curves = logged or Activity(), logged_curves or Curves()
+        self._stored = Activity()
+        self._next_read = 0.0
+        self._own = entries.new_entry(handle, handle.job.identity)
+        self._earlier: list[JobEntry] = []
+        self._written: JobEntry | None = None
+        self._starts = handle.job.identity.history.attempts + 1
+        self._fields: Json = {"state": "submitted"}
+
+    @property
+    def is_from_the_record(self) -> bool:
+        return self._own.key in self._stored.phases
+
+    @property
+    def totals(self) -> entries.Totals:
+        return entries.totals(self._handle, self._earlier, self._own, self._starts)
+
+    def note_submit(self, found: Sequence[JobStatus]) -> None:
+        """`found` is what the service still knows of the task's jobs."""
+
+        def change(listed: list[JobEntry]) -> list[JobEntry]:
+            known = {each.key: each for each in listed}
+            for status in found:
+                entry = entries.new_entry(self._handle, status.job.identity)
+                if entry.key == self._own.key or not status.state.is_live:
+                    known[entry.key] = entries.as_seen(known.get(entry.key, entry), status)
+            own = known.pop(self._own.key, self._own)
+            activity = (known and self._record.activity()) or Activity()
+            return with_entries([entries.as_left(each, activity) for each in known.values()], own)
+
+        self._take(self._record.update(change))
+
+    def read(self) -> None:
+        """Read all that the record has, and write nothing."""
+        self._take(self._record.jobs())
+        self._read_activity()
+
+    def follow(self, status: JobStatus) -> None:
+        """Take a look at the live job, and keep the record and this summary in step."""
+        if self._written is None and not self._record.has_just_failed:
+            self.read()
+        self.see(status)
+        if self._written and self._written.started != self._own.started:
+            self._write()
+        if self._own.started and clock.now() >= self._next_read:
+            self._read_activity()
+
+    def see(self, status: JobStatus) -> None:
+        self._own = entries.as_seen(self._own, status)
+        self._fields = {"state": status.state.value, "detail": status.detail}
+
+    def see_end(self, ending: Ending, reason: Reason | None) -> None:
+        """`reason` is None after a success."""
+        self.read()
+        own = entries.with_phases(self._own, self._stored, self._logged)
+        if ending.status and not ending.status.state.is_live:
+            own = entries.as_seen(own, ending.status)
+        self._starts = max(ending.history.attempts, int(reason is None))
+        starts = self._starts - self._handle.job.identity.history.attempts
+        own = replace(own, attempts=max(0, starts))
+        self._own = entries.ended(own, reason.value if reason else "succeeded", ending.run_seconds)
+
+    def conclude(self, **fields: Any) -> None:
+        """Store the job's entry as it has ended. `fields` are those of `Progress`."""
+        self._fields = fields
+        self._write()
+
+    def conclude_as_cancelled(self) -> None:
+        """Nobody waits for its end. The next job's submit adds the time that it takes to stop."""
+        if self._own.ended is None:
+            self.read()
+            ran = clock.now() - (self._own.started or clock.now())
+            self._own = entries.ended(self._own, Reason.CANCELLED.value, ran)
+            detail = "Its task was stopped, and cancelled the job."
+            self.conclude(state="failed", reason=Reason.CANCELLED.value, detail=detail)
+
+    def progress(self) -> Json:
+        activity, curves = self._activity_and_curves()
+        own = entries.with_phases(self._own, self._stored, self._logged)
+        known: Json = {
+            **self.totals._asdict(),
+            "running_since": None if own.ended else own.started,
+            "jobs": [*self._earlier, own][-MOST_JOBS:],
+            "inputs": activity.inputs,
+            "hardware": activity.hardware,
+            "metrics": activity.metrics,
+            "curves": curves,
+        }
+        return describe(self._handle, **known | self._fields)
+
+    @property
+    def revision(self) -> object:
+        """Differs whenever `progress` does, and is cheap."""
+        logged = self._logged_curves.rows, self._logged.written
+        newest = self._stored.written if self.is_from_the_record else logged
+        phases = len(self._logged.phases.get(self._own.key, ()))
+        return self._fields, self._own, len(self._earlier), newest, phases
+
+    def _activity_and_curves(self) -> tuple[Activity, Curves]:
+        """Until this job has any, the curves are those of the job before."""
+        has_own = self.is_from_the_record and self._stored.curves
+        activity = self._logged if self._logged.phases else self._stored
+        activity = self._stored if self.is_from_the_record else activity
+        if self._logged_curves.points and not has_own:
+            return activity, self._logged_curves
+        try:
+            return activity, msgspec.convert(self._stored.curves, Curves)
+        except msgspec.ValidationError:
+            return activity, self._logged_curves
+
+    def _take(self, listed: list[JobEntry] | None) -> None:
+        if listed is None:
+            return
+        self._earlier = [each for each in listed if each.key != self._own.key]
+        if self._written is None:
+            self._own = next((each for each in listed if each.key == self._own.key), self._own)
+        self._written = self._own
+
+    def _write(self) -> None:
+        self._written = self._own
+        self._take(self._record.update(lambda listed: with_entries(listed, self._own)))
+
+    def _read_activity(self) -> None:
+        """Each read comes just after the launcher's next write is due."""
+        now, found = clock.now(), self._record.activity()
+        self._stored = found or self._stored
+        if found:
+            due = found.written + found.interval * 1.05 - now
+            pause = min(max(due, found.interval * _SHORTEST_PAUSE), found.interval)
+        else:
+            pause = _PAUSE_BEFORE_ANY_ACTIVITY
+        self._next_read = now + pause

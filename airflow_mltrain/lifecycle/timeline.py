@@ -1,0 +1,92 @@
+"""Where a task's time and money went, from its jobs' entries in the record."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from airflow_mltrain.launcher.protocol.activity import Phase, job_key
+
+from .curves import Finite
+
+_NOT_BILLED = ("queued", "stopped")
+
+
+class JobEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One job of a task. Times are Unix times."""
+
+    name: str
+    generation: str
+    backend: str
+    conn_id: str
+    nodes: int
+    price_per_hour: Finite | None = None
+    submitted: Finite
+    started: Finite | None = None
+    """When it got its nodes."""
+    ended: Finite | None = None
+    ending: str | None = None
+    """`succeeded`, a failure's reason, or `unknown` if nobody saw it end."""
+    run_seconds: Finite = 0
+    """How long it held its nodes. While it runs, 0."""
+    attempts: int = 0
+    """How often it started."""
+    phases: list[tuple[Phase, Finite]] = []
+
+    @property
+    def key(self) -> str:
+        return job_key(self.generation, self.name)
+
+    def cost_of(self, seconds: float) -> float | None:
+        if self.price_per_hour is None:
+            return None
+        return self.price_per_hour * self.nodes * seconds / 3600
+
+
+class Span(NamedTuple):
+    job: str
+    phase: str
+    """`queued`, or one of the launcher's."""
+    began: float
+    seconds: float
+    cost: float | None
+
+
+def timeline(jobs: Sequence[JobEntry], until: float) -> list[Span]:
+    """Give the spans in order, with no gap. A job that has not ended is followed to `until`."""
+    spans: list[Span] = []
+    for job in jobs:
+        if spans and (gap := job.submitted - (end := spans[-1].began + spans[-1].seconds)) > 0:
+            spans.append(Span(spans[-1].job, "stopped", end, gap, job.cost_of(0)))
+        spans += _spans_of(job, until)
+    return spans
+
+
+def _spans_of(job: JobEntry, until: float) -> list[Span]:
+    marks = list(_marks(job, until))
+    lengths = [(phase, began, end - began) for (phase, began), (_, end) in pairwise(marks)]
+    held = sum(seconds for phase, _, seconds in lengths if phase not in _NOT_BILLED)
+    billed = job.run_seconds if job.ended else until - (job.started or until)
+    spans = []
+    for phase, group in groupby((each for each in lengths if each[2] > 0), lambda each: each[0]):
+        parts = list(group)
+        seconds = sum(each[2] for each in parts)
+        # The service bills by its own clock, so each phase gets its share of that.
+        share = 0 if phase in _NOT_BILLED else max(0.0, billed) * seconds / held
+        spans.append(Span(job.name, phase, parts[0][1], seconds, job.cost_of(share)))
+    return spans
+
+
+def _marks(job: JobEntry, until: float) -> Iterator[tuple[str, float]]:
+    """They come from three clocks, and are put in order."""
+    phases: list[tuple[str, float]] = list(job.phases)
+    if phases and phases[-1][0] == "stopped":
+        phases.pop()  # The nodes bill until the service has seen that.
+    if job.started is not None:
+        first = min([job.started, *(began for _, began in phases[:1])])
+        phases.insert(0, ("starting" if job.phases or not job.ended else "running", first))
+    latest, end = job.submitted, max(job.submitted, job.ended or until)
+    for phase, began in [("queued", latest), *phases, ("stopped", end)]:
+        latest = min(max(latest, began), end)
+        yield phase, latest
