@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from airflow_mltrain.launcher.protocol.report import HIDDEN_PREFIXES
+from airflow_mltrain.launcher.protocol.report import HIDDEN_PREFIXES, Report
 from airflow_mltrain.lifecycle.handle import JobHandle, StoredJob
 from airflow_mltrain.lifecycle.relay import Relay
 from airflow_mltrain.lifecycle.service import Service, ask
@@ -41,7 +41,7 @@ def list_all(options: Namespace, console: Console) -> None:
 
 def logs(options: Namespace, console: Console) -> None:
     service = service_for(options)
-    reader = _LogReader(service, _find(service, options.job))
+    reader = LogReader(service, find(service, options.job))
     for stream, text in reader.lines(options.follow):
         if not text.startswith(HIDDEN_PREFIXES):
             console.line({"stream": stream, "text": text}, f"[{stream}] {text}" if stream else text)
@@ -56,7 +56,7 @@ def logs(options: Namespace, console: Console) -> None:
 
 def cancel(options: Namespace, console: Console) -> None:
     service = service_for(options)
-    found = _find(service, options.job)
+    found = find(service, options.job)
     if not found.state.is_live:
         console.answer(_fields(found), f"{options.job} had already {found.state}.")
         return
@@ -65,7 +65,7 @@ def cancel(options: Namespace, console: Console) -> None:
     console.answer(fields, f"{options.job} has stopped: {fields['reason'] or fields['state']}.")
 
 
-class _LogReader:
+class LogReader:
     def __init__(self, service: Service, status: JobStatus) -> None:
         self.status: JobStatus | None = status
         self._service, self._job = service, status.job
@@ -102,7 +102,7 @@ class _LogReader:
                 clock.sleep(max(1.0, (clock.now() - progressed) / 2))
 
 
-def _find(service: Service, name: str) -> JobStatus:
+def find(service: Service, name: str) -> JobStatus:
     found = [each for each in service.list_jobs() if name in (each.job.identity.name, each.job.id)]
     if not found:
         raise Stop(Exit.NOT_FOUND, f"There is no job {name!r}. See `mltrain jobs list`.")
@@ -112,16 +112,20 @@ def _find(service: Service, name: str) -> JobStatus:
     return found[0]
 
 
+def report_of(service: Service, status: JobStatus) -> Report | None:
+    # Whoever may list jobs may still have no access to their storage.
+    with contextlib.suppress(Refused, Unavailable):
+        return service.jobs.report(status.job)
+    return None
+
+
 def _explained(service: Service, status: JobStatus) -> JobStatus:
     """The service sees only an exit code, and the launcher's report says what it meant."""
-    if status.state is State.FAILED:
-        job = StoredJob.of(status.job)
-        handle = JobHandle(backend=service.backend, conn_id="", stored_job=job, task_id="")
-        # Whoever may list jobs may still have no access to their storage.
-        with contextlib.suppress(Refused, Unavailable):
-            report = service.jobs.report(status.job)
-            return replace(status, failure=Ending(handle, status, report).failure)
-    return status
+    if status.state is not State.FAILED:
+        return status
+    job = StoredJob.of(status.job)
+    handle = JobHandle(backend=service.backend, conn_id="", stored_job=job, task_id="")
+    return replace(status, failure=Ending(handle, status, report_of(service, status)).failure)
 
 
 def _fields(status: JobStatus) -> Json:

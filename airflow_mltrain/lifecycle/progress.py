@@ -63,6 +63,15 @@ class Progress(Handle, frozen=True, kw_only=True, tag="progress"):
     def is_final(self) -> bool:
         return self.state in ("succeeded", "failed")
 
+    def spent(self, until: float) -> tuple[float, float | None]:
+        """Give the node time and the cost, with a job that runs counted up to `until`."""
+        since = until if self.running_since is None else self.running_since
+        running = max(0.0, until - since) * self.nodes
+        cost = self.cost
+        if cost is not None and self.price_per_hour:
+            cost += self.price_per_hour * running / 3600
+        return self.node_seconds + running, cost
+
 
 def describe(handle: JobHandle, **latest: Any) -> Json:
     """`latest` holds the state, and the other fields that a look at the job has changed."""

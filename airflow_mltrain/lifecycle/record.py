@@ -15,6 +15,7 @@ from airflow_mltrain.model.errors import Refused, Unavailable
 from airflow_mltrain.model.formats import Format, OtherVersion, Unreadable
 from airflow_mltrain.model.status import JobRef
 
+from . import sharing
 from .timeline import JobEntry
 
 if TYPE_CHECKING:
@@ -36,12 +37,13 @@ class TaskRecord:
     def __init__(self, open_backend: Callable[[], JobBackend], job: JobRef) -> None:
         self._open_backend = open_backend
         self._job = job
-        self._failed_at: float | None = None
+        self._failed_at = 0.0
 
     @property
     def has_just_failed(self) -> bool:
-        failed = self._failed_at
-        return failed is not None and clock.now() - failed < _PAUSE_AFTER_A_FAULT
+        """Whether what can wait had better do so."""
+        failed = max(self._failed_at, sharing.record_outages.get(self._open_backend(), 0.0))
+        return clock.now() - failed < _PAUSE_AFTER_A_FAULT
 
     def jobs(self) -> list[JobEntry] | None:
         return self._use(_listed)
@@ -58,19 +60,22 @@ class TaskRecord:
         return self._use(lambda store: read_activity(store.read(paths.ACTIVITY) or b""))
 
     def _use(self, act: Callable[["Objects"], T]) -> T | None:
+        backend = None
         try:
             with doubting():
                 backend = self._open_backend()
                 store = backend.record(self._job) if isinstance(backend, OpensRecords) else None
                 return act(store) if store else None
         except (Refused, Unavailable, OtherVersion) as error:
-            if self._failed_at is None:
-                log.warning(
-                    "The task's record cannot be used now, which does the training no harm. Its "
-                    "curves and its cost may lack those of earlier jobs. %s",
+            if not self._failed_at:
+                log.info(
+                    "Airflow cannot use the task's record now, which does the training no harm. "
+                    "Curves come through the log, and the cost may lack earlier jobs. %s",
                     error,
                 )
             self._failed_at = clock.now()
+            if backend and isinstance(error, Unavailable):
+                sharing.record_outages[backend] = self._failed_at
             return None
 
 
@@ -82,8 +87,8 @@ def read_activity(text: str | bytes) -> Activity | None:
 
 
 def with_entries(jobs: Iterable[JobEntry], *new: JobEntry) -> list[JobEntry]:
-    by_key = {each.key: each for each in (*jobs, *new)}
-    return sorted(by_key.values(), key=lambda each: each.submitted)
+    """A job that is listed keeps its place, and a new one comes last."""
+    return list({each.key: each for each in (*jobs, *new)}.values())
 
 
 def _listed(store: "Objects") -> list[JobEntry]:

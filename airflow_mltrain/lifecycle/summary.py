@@ -1,20 +1,23 @@
 """Puts together what is known of a task: from its record, its log, and each look at its job."""
 
 from collections.abc import Sequence
-from typing import Any
+from itertools import takewhile
 
 import msgspec
 from msgspec.structs import replace
 
+from airflow_mltrain.config.connections import without_masked
 from airflow_mltrain.launcher.protocol.activity import MOST_JOBS, Activity
 from airflow_mltrain.model import clock
 from airflow_mltrain.model.errors import Reason
 from airflow_mltrain.model.formats import Json
-from airflow_mltrain.model.status import JobStatus
+from airflow_mltrain.model.results import Result
+from airflow_mltrain.model.status import Failure, JobStatus
 
 from . import entries
 from .curves import Curves
 from .handle import JobHandle
+from .idle import idle_notices
 from .progress import describe
 from .record import TaskRecord, with_entries
 from .timeline import JobEntry
@@ -44,7 +47,8 @@ class Summary:
 
     @property
     def is_from_the_record(self) -> bool:
-        return self._own.key in self._stored.phases
+        """Whether the record has this job's activity, which a later job's would replace."""
+        return self._own.key == next(reversed(self._stored.phases), None)
 
     @property
     def totals(self) -> entries.Totals:
@@ -55,7 +59,7 @@ class Summary:
 
         def change(listed: list[JobEntry]) -> list[JobEntry]:
             known = {each.key: each for each in listed}
-            for status in found:
+            for status in sorted(found, key=lambda each: each.created):
                 entry = entries.new_entry(self._handle, status.job.identity)
                 if entry.key == self._own.key or not status.state.is_live:
                     known[entry.key] = entries.as_seen(known.get(entry.key, entry), status)
@@ -67,47 +71,67 @@ class Summary:
 
     def read(self) -> None:
         """Read all that the record has, and write nothing."""
-        self._take(self._record.jobs())
-        self._read_activity()
+        if (listed := self._record.jobs()) is not None:
+            self._take(listed)
+            self._read_activity()
 
     def follow(self, status: JobStatus) -> None:
         """Take a look at the live job, and keep the record and this summary in step."""
-        if self._written is None and not self._record.has_just_failed:
+        is_in_reach = not self._record.has_just_failed
+        if is_in_reach and self._written is None:
             self.read()
         self.see(status)
+        if not is_in_reach:
+            return
         if self._written and self._written.started != self._own.started:
-            self._write()
-        if self._own.started and clock.now() >= self._next_read:
+            self.write()
+        if self._written and self._own.started and clock.now() >= self._next_read:
             self._read_activity()
 
     def see(self, status: JobStatus) -> None:
         self._own = entries.as_seen(self._own, status)
         self._fields = {"state": status.state.value, "detail": status.detail}
 
-    def see_end(self, ending: Ending, reason: Reason | None) -> None:
-        """`reason` is None after a success."""
-        self.read()
+    def see_end(self, ending: Ending, failure: Failure | None, log_tail: str = "") -> None:
         own = entries.with_phases(self._own, self._stored, self._logged)
         if ending.status and not ending.status.state.is_live:
             own = entries.as_seen(own, ending.status)
-        self._starts = max(ending.history.attempts, int(reason is None))
+        self._starts = max(ending.history.attempts, int(failure is None))
         starts = self._starts - self._handle.job.identity.history.attempts
-        own = replace(own, attempts=max(0, starts))
-        self._own = entries.ended(own, reason.value if reason else "succeeded", ending.run_seconds)
+        word = failure.reason.value if failure else "succeeded"
+        self._own = entries.ended(replace(own, attempts=max(0, starts)), word, ending.run_seconds)
+        if failure is None:
+            shown = ("state", "output_uri", "metrics", "best_metrics", "inputs", "warnings")
+            self._fields = {name: getattr(self.result(ending), name) for name in shown}
+            return
+        self._fields = {
+            "state": "failed",
+            "reason": word,
+            "detail": without_masked(f"{failure.message} {ending.kept}").strip(),
+            "advice": failure.advice,
+            "log_tail": log_tail.strip("\n"),
+            "warnings": idle_notices(ending.own_report, self._handle.price),
+        }
 
-    def conclude(self, **fields: Any) -> None:
-        """Store the job's entry as it has ended. `fields` are those of `Progress`."""
-        self._fields = fields
-        self._write()
+    def result(self, ending: Ending) -> Result:
+        result = ending.result
+        warnings = result.warnings + idle_notices(ending.own_report, self._handle.price)
+        return replace(result, warnings=warnings, **self.totals._asdict())
 
-    def conclude_as_cancelled(self) -> None:
+    def note_cancel(self) -> None:
         """Nobody waits for its end. The next job's submit adds the time that it takes to stop."""
         if self._own.ended is None:
             self.read()
             ran = clock.now() - (self._own.started or clock.now())
             self._own = entries.ended(self._own, Reason.CANCELLED.value, ran)
             detail = "Its task was stopped, and cancelled the job."
-            self.conclude(state="failed", reason=Reason.CANCELLED.value, detail=detail)
+            self._fields = {"state": "failed", "reason": Reason.CANCELLED.value, "detail": detail}
+            self.write()
+
+    def write(self) -> None:
+        """Store the job's entry."""
+        self._written = self._own
+        self._take(self._record.update(lambda listed: with_entries(listed, self._own)))
 
     def progress(self) -> Json:
         activity, curves = self._activity_and_curves()
@@ -146,19 +170,17 @@ class Summary:
     def _take(self, listed: list[JobEntry] | None) -> None:
         if listed is None:
             return
-        self._earlier = [each for each in listed if each.key != self._own.key]
+        self._earlier = list(takewhile(lambda each: each.key != self._own.key, listed))
         if self._written is None:
             self._own = next((each for each in listed if each.key == self._own.key), self._own)
         self._written = self._own
-
-    def _write(self) -> None:
-        self._written = self._own
-        self._take(self._record.update(lambda listed: with_entries(listed, self._own)))
 
     def _read_activity(self) -> None:
         """Each read comes just after the launcher's next write is due."""
         now, found = clock.now(), self._record.activity()
         self._stored = found or self._stored
+        if self._own.key in self._stored.phases and not self.is_from_the_record:
+            self._stored = Activity(phases=self._stored.phases)
         if found:
             due = found.written + found.interval * 1.05 - now
             pause = min(max(due, found.interval * _SHORTEST_PAUSE), found.interval)

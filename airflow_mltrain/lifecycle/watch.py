@@ -19,7 +19,7 @@ from airflow_mltrain.model.waits import Done, Wait
 from . import sharing
 from .curves import Curves
 from .handle import JobHandle, StoredJob
-from .idle import idle_notice
+from .idle import idle_notices
 from .job_log import JobLog, new_relay
 from .relay import Relay
 from .submit import STOP_ALLOWANCE, newest, readable
@@ -90,7 +90,7 @@ class JobWatch(Wait):
     def abandon(self) -> None:
         log.info("Cancelling job %s.", self.handle.job.identity.name)
         self._backend.cancel(self.handle.job)
-        self._summary.conclude_as_cancelled()
+        self._summary.note_cancel()
 
     def progress(self) -> Json | None:
         if (current := self._summary.revision) == self._told:
@@ -200,34 +200,20 @@ class JobWatch(Wait):
         failure = ending.failure and (self.cancel_reason or ending.failure)
         reason = failure.reason if failure else None
         count = JobCount.of(ending, reason, self.queue_seconds, self.was_seen_live).to_json()
-        self._summary.see_end(ending, reason)
-        idle = idle_notice(ending.own_report, self.handle.price)
-        notices = [idle] if idle else []
-        if failure:
-            return {"count": count, **self._failed(ending, failure, notices)}
-        result, totals = ending.result, self._summary.totals._asdict()
-        result = structs.replace(result, warnings=result.warnings + notices, **totals)
-        shown = ("state", "output_uri", "metrics", "best_metrics", "inputs", "warnings")
-        self._summary.conclude(**{name: getattr(result, name) for name in shown})
-        return {"count": count, "result": result.to_json()}
-
-    def _failed(self, ending: Ending, failure: Failure, notices: list[str]) -> Json:
         tail = self.job_log.tail(ending.own_report.log_tail if ending.own_report else "")
-        tail, kept = connections.without_masked(tail), connections.without_masked(ending.kept)
-        error = explain(self.handle, failure, tail, kept)
-        for notice in notices:
+        tail = connections.without_masked(tail)
+        self._summary.read()
+        self._summary.see_end(ending, failure, tail)
+        self._summary.write()
+        if failure is None:
+            return {"count": count, "result": self._summary.result(ending).to_json()}
+        for notice in idle_notices(ending.own_report, self.handle.price):
             log.warning("%s", notice)
-        self._summary.conclude(
-            state=State.FAILED.value,
-            reason=failure.reason.value,
-            detail=f"{connections.without_masked(failure.message)} {kept}".strip(),
-            advice=failure.advice,
-            log_tail=tail.strip("\n"),
-            warnings=notices,
-        )
+        error = explain(self.handle, failure, tail, connections.without_masked(ending.kept))
         identity = self.handle.job.identity
         successor = replace(identity, sequence=identity.sequence + 1, history=ending.history)
         return {
+            "count": count,
             "failure": error.args,
             "fix": error.fix,
             "cost": self._summary.totals.cost,

@@ -34,15 +34,25 @@ _STATUS = re.compile(r"status code: (\d{3})")
 _SERVICE_WORDS = re.compile(r"<(Code|Message)>([^<\n]*)")
 
 
-def open_client(url: Url, credentials: Credentials, retries: int) -> Client:
-    """A client for the whole bucket, which tries each request again up to `retries` times."""
+def open_client(
+    url: Url, credentials: Credentials, retries: int, patience: timedelta | None = None
+) -> Client:
+    """A client for the whole bucket, which tries each request again up to `retries` times.
+
+    `patience` is for one whole request, where all are small.
+    """
     retry: RetryConfig = {"max_retries": retries, "retry_timeout": timedelta(minutes=3)}
+    kind: type[Client]
     with storage_errors("open", url):
         if isinstance(credentials, AzureCredentials):
-            return AzureStore(url.bucket, retry_config=retry, **_azure(credentials))
-        if isinstance(credentials, GoogleCredentials):
-            return GCSStore(url.bucket, retry_config=retry, **_google(credentials))
-        return S3Store(url.bucket, retry_config=retry, **_s3(credentials, url.bucket))
+            kind, config = AzureStore, _azure(credentials)
+        elif isinstance(credentials, GoogleCredentials):
+            kind, config = GCSStore, _google(credentials)
+        else:
+            kind, config = S3Store, _s3(credentials, url.bucket)
+        if patience:
+            config["client_options"]["timeout"] = patience
+        return kind(url.bucket, retry_config=retry, **config)
 
 
 def _options(found: Credentials, headers: dict[str, str] | None = None) -> dict[str, Any]:

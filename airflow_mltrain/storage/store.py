@@ -1,10 +1,12 @@
 """Small objects under one URL, read and written one call at a time."""
 
 import contextlib
+import copy
 import os
 import uuid
 from collections.abc import Iterator
-from typing import Protocol
+from datetime import timedelta
+from typing import Protocol, Self
 
 from obstore import exceptions
 from obstore.store import LocalStore
@@ -37,7 +39,13 @@ class Store:
     Every call blocks, and may raise `Refused` or `Unavailable`. Threads may share a store.
     """
 
-    def __init__(self, url: Url, access: Credentials | str | None, retries: int = _RETRIES) -> None:
+    def __init__(
+        self,
+        url: Url,
+        access: Credentials | str | None,
+        retries: int = _RETRIES,
+        patience: timedelta | None = None,
+    ) -> None:
         """`access` is a connection's id, or None for the usual one, or what was read from one."""
         self.url = url
         self.client: Client | LocalStore
@@ -45,7 +53,13 @@ class Store:
             self.client = LocalStore()
         else:
             found = access if isinstance(access, Credentials) else storage_credentials(url, access)
-            self.client = open_client(url, found, retries)
+            self.client = open_client(url, found, retries, patience)
+
+    def at(self, url: Url) -> Self:
+        """Another place in the same bucket, through the same client."""
+        other = copy.copy(self)
+        other.url = url
+        return other
 
     def read(self, name: str = "", start: int = 0, length: int | None = None) -> bytes | None:
         """The object's bytes from `start` on, or None if there is no such object."""

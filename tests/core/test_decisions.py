@@ -5,6 +5,7 @@ import pytest
 from airflow_mltrain.launcher.protocol.report import Report
 from airflow_mltrain.lifecycle.handle import JobHandle, StoredJob
 from airflow_mltrain.lifecycle.submit import Step, newest, next_step
+from airflow_mltrain.lifecycle.summary import Summary
 from airflow_mltrain.lifecycle.verdict import ADVICE, Ending, explain
 from airflow_mltrain.model.errors import Reason
 from airflow_mltrain.model.money import Price
@@ -102,7 +103,9 @@ def test_a_time_limit_that_came_from_max_cost_is_a_budget_and_is_final():
 def test_a_result_counts_every_attempt_and_every_node():
     status = job(State.SUCCEEDED, history=(2, 1000, 2, 1000), run_seconds=800)
 
-    result = ending(status, report(attempts=4), nodes=2, price=Price(3, 10)).result.to_json()
+    ended = ending(status, report(attempts=4), nodes=2, price=Price(3, 10))
+    (summary := Summary(ended.handle)).see_end(ended, None)
+    result = summary.result(ended).to_json()
 
     assert (result["attempts"], result["node_seconds"], result["cost"]) == (4, 3600, 3)
 

@@ -25,7 +25,7 @@ from airflow_mltrain.model.status import JobRef, JobStatus, LogChunk, Scope
 from airflow_mltrain.model.urls import Url, parse_url
 from airflow_mltrain.storage import rclone
 from airflow_mltrain.storage.credentials import choose_connection, storage_credentials
-from airflow_mltrain.storage.record import read_report
+from airflow_mltrain.storage.record import RecordStores, read_report
 from airflow_mltrain.storage.store import Store
 
 from . import delivery, expiry, manifests, names
@@ -53,6 +53,7 @@ class KubernetesBackend:
     def __init__(self, conn_id: str) -> None:
         self._clusters = Clusters(conn_id)
         self._logs = Logs()
+        self._records = RecordStores()
 
     @staticmethod
     def render(launch: Launch[Placement]) -> Json:
@@ -131,7 +132,10 @@ class KubernetesBackend:
         return short or stored
 
     def record(self, job: JobRef) -> Store | None:
-        return _record(job.notes)
+        if "records" not in job.notes:
+            return None
+        url, conn_id = parse_url("storage", job.notes["records"]), job.notes["storage_conn_id"]
+        return self._records.open(url, conn_id, lambda: conn_id)
 
     def cancel(self, job: JobRef) -> None:
         api = self._api(job.scope)
@@ -271,16 +275,13 @@ def _complete(api: Api, job: K8sJob, owned: list[Json]) -> None:
             raise
 
 
-def _record(notes: Json) -> Store | None:
+def _stored_report(job: JobRef, notes: Json) -> Report | None:
     if "records" not in notes:
         return None
-    return Store(parse_url("storage", notes["records"]), notes["storage_conn_id"])
-
-
-def _stored_report(job: JobRef, notes: Json) -> Report | None:
     try:
         with doubting():
-            return read_report(store.read, job.identity) if (store := _record(notes)) else None
+            store = Store(parse_url("storage", notes["records"]), notes["storage_conn_id"])
+            return read_report(store.read, job.identity)
     except Refused as error:
         # The bucket may be open to the pod's service account alone.
         log.warning("Could not read the stored result of %s: %s", job.id, error)

@@ -3,6 +3,7 @@
 import json
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 
 from airflow_mltrain.backends.base import Check, NodeStatus, PoolStatus
 from airflow_mltrain.launcher.protocol.report import Report
@@ -12,8 +13,9 @@ from airflow_mltrain.model.launch import Launch
 from airflow_mltrain.model.naming import fingerprint
 from airflow_mltrain.model.spec import Compute, JobSpec, Lease, PoolSpec
 from airflow_mltrain.model.status import JobRef, JobStatus, LogChunk, Pending, Scope, Usage
-from airflow_mltrain.model.urls import Url
+from airflow_mltrain.model.urls import Url, parse_url
 from airflow_mltrain.storage.credentials import Credentials
+from airflow_mltrain.storage.record import RecordStores
 from airflow_mltrain.storage.store import Store
 
 from ..auto_storage import AutoStorageLinking
@@ -46,6 +48,7 @@ class AzureBatchBackend:
         self._conn_id = conn_id
         self._clients: dict[str, Client] = {}
         self._told_to_stop: set[tasks.Start] = set()
+        self._records = RecordStores()
         self._connecting = threading.Lock()
 
     @staticmethod
@@ -86,7 +89,11 @@ class AzureBatchBackend:
         return logs.report(self._in(job.scope), job)
 
     def record(self, job: JobRef) -> Store | None:
-        return logs.record(self._in(job.scope), job)
+        if not (records := job.notes.get("records")):
+            return None
+        url, conn_id = parse_url("storage", records), job.notes["storage_conn_id"]
+        access = partial(blobs.credentials, url, conn_id, self._in(job.scope).account)
+        return self._records.open(url, (conn_id, job.scope.get("account")), access)
 
     def cancel(self, job: JobRef) -> None:
         tasks.cancel(self._in(job.scope), job)

@@ -48,7 +48,7 @@ def report(client: Client, ref: JobRef) -> Report | None:
     if not ref.notes.get("launcher"):
         return _implied_report(client, ref)
     identity, stored = ref.identity, None
-    if records := record(client, ref):
+    if records := _records(client, ref):
         stored = read_report(records.read, identity)
         if stored and (stored.succeeded or stored.job == identity.name):
             return stored
@@ -96,7 +96,7 @@ def _follow(read: Reader, position: Json | None) -> tuple[bytes, Json | None]:
 def _task_file(client: Client, ref: JobRef, name: str, ended: bool) -> Reader:
     def read(start: int, length: int) -> bytes | None:
         content = client.read("read the task's log", f"{path_of(ref)}/files/{name}", start, length)
-        if content is None and ended and (records := record(client, ref)):
+        if content is None and ended and (records := _records(client, ref)):
             return records.read(paths.of_the_service(ref.identity.name, name), start, length)
         return content
 
@@ -115,7 +115,7 @@ def _other_nodes(client: Client, ref: JobRef) -> dict[str, Reader]:
     return readers
 
 
-def record(client: Client, ref: JobRef) -> Store | None:
+def _records(client: Client, ref: JobRef) -> Store | None:
     if not (url := ref.notes.get("records")):
         return None
     return open_store(parse_url("storage", url), ref.notes["storage_conn_id"], client.account)
