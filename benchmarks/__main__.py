@@ -18,9 +18,9 @@ from benchmarks.processes import fresh_process, isolated
 from benchmarks.services import BACKENDS
 from benchmarks.table import markdown
 
-DEFAULT_PARTS = ("polling", "latency", "nodes", "imports", "crowd", "overhead", "inputs")
+DEFAULT_PARTS = ("polling", "latency", "curves", "nodes", "imports", "crowd", "overhead", "inputs")
 PARTS = (*DEFAULT_PARTS, "staging")
-ON_EACH_BACKEND = ("polling", "latency", "crowd")
+ON_EACH_BACKEND = ("polling", "latency", "curves", "crowd")
 SIDE_BY_SIDE = ("polling", "latency", "nodes")
 """These mostly wait. The others time the processor, so each has the machine to itself."""
 PACKAGES = (

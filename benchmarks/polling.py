@@ -16,7 +16,7 @@ def rows(backend):
     with running(backend) as service, triggerer(backend, service.stock_classpath) as run:
 
         def per_minute(waiter, jobs, seconds=3 * INTERVAL):
-            waiters, warm = _arriving(waiter, jobs)
+            waiters, warm = arriving(waiter, jobs)
             seen = run(waiters, warm + seconds + 1)
             rate = _rate(service, warm, seconds)
             check_still_waiting(seen.result())
@@ -52,7 +52,7 @@ def rows(backend):
     ]
 
 
-def _arriving(waiter, jobs):
+def arriving(waiter, jobs):
     """Give waiters that start evenly through one interval, and the time when all have."""
     for job in jobs:
         waiter(job, 0)  # The first call may have a job to make.
@@ -70,7 +70,7 @@ def _rate(service, start, seconds):
 
 def _with_logs(service, run, jobs):
     """Each job prints one line. The median is known once more than half of them have come."""
-    waiters, warm = _arriving(lambda job, start: our_waiter(job, start, SETTLED), jobs)
+    waiters, warm = arriving(lambda job, start: our_waiter(job, start, SETTLED), jobs)
     warm += INTERVAL  # A turn to read is used at the next poll, so reads begin an interval late.
     seen = run(waiters, warm + 3 * INTERVAL, lines=len(jobs) // 2 + 1)
     sleep_until(warm)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import logging
 import pkgutil
 import time
@@ -32,11 +33,27 @@ class Seen:
     """The time and the payload, by the waiter's index."""
     lines: list = field(default_factory=list)
     """The time and the text of each such line that reached the task's log."""
+    metrics: dict = field(default_factory=dict)
+    """By the waiter's index, the time of each push of the page's XCom and its curves' ends."""
     longest_block: float = 0.0
     longest_block_cpu: float = 0.0
     """The most processor time that went by between two ticks, which other work hardly changes."""
     cpu_seconds: float = 0.0
     added_bytes: int = 0
+
+
+class _Task:
+    """Takes the place of the XCom table, which is all that the page reads."""
+
+    task_id = None
+
+    def __init__(self, pushed):
+        self._pushed = pushed
+
+    def xcom_push(self, key, value):
+        points = json.loads(json.dumps(value)).get("curves", {}).get("points")
+        if points:
+            self._pushed.append((time.time(), {name: each[-1][1] for name, each in points.items()}))
 
 
 @contextlib.contextmanager
@@ -57,7 +74,7 @@ def _load(backend, classpaths):
         pkgutil.resolve_name(name)
 
 
-def _run(waiters, until, lines=0):
+def _run(waiters, until, lines=0, pushes=False):
     """Run until each has fired, or until that time has passed and so many lines have come."""
     seen, process = Seen(), psutil.Process()
     handler = logging.Handler()
@@ -70,7 +87,10 @@ def _run(waiters, until, lines=0):
 
     async def wait(index, waiter):
         await asyncio.sleep(waiter.start - time.time())
-        async for event in pkgutil.resolve_name(waiter.classpath)(**waiter.arguments).run():
+        trigger = pkgutil.resolve_name(waiter.classpath)(**waiter.arguments)
+        if pushes:
+            trigger.task_instance = _Task(seen.metrics.setdefault(index, []))
+        async for event in trigger.run():
             seen.events[index] = time.time(), event.payload
 
     async def start_all(group, tasks):

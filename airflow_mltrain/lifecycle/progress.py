@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 PROGRESS_KEY = "mltrain_progress"
 BRIEF_KEY = "mltrain_progress_brief"
 """The same without what is long, so that the page can add up thousands of jobs."""
-_LONG = ("curves", "hardware", "jobs", "inputs", "env", "hyperparameters", "log_tail")
+_LONG = ("curves", "hardware", "inputs", "env", "hyperparameters", "log_tail")
 
 
 class Progress(Handle, frozen=True, kw_only=True, tag="progress"):
@@ -94,6 +94,11 @@ def describe(handle: JobHandle, **latest: Any) -> Json:
     ).to_json()
 
 
+def brief_of(progress: Json) -> Json:
+    short = {name: each for name, each in progress.items() if name not in _LONG}
+    return {**short, "jobs": progress["jobs"][-1:]}
+
+
 class Publisher:
     """Tells the UI. No training should fail because that did."""
 
@@ -107,8 +112,7 @@ class Publisher:
             return
         try:
             xcoms.push(self._task, PROGRESS_KEY, latest)
-            brief = {name: each for name, each in latest.items() if name not in _LONG}
-            xcoms.push(self._task, BRIEF_KEY, brief)
+            xcoms.push(self._task, BRIEF_KEY, brief_of(latest))
         except Exception:
             if self.unsent is None:
                 log.warning("The Training page could not be updated.", exc_info=True)

@@ -46,7 +46,7 @@ class Format(msgspec.Struct, frozen=True, kw_only=True):
         """Take JSON text, or what that holds. Anything else is `Unreadable`."""
         try:
             fields = json.loads(stored) if isinstance(stored, str | bytes) else stored
-        except ValueError:
+        except (ValueError, RecursionError):
             fields = None
         if not isinstance(fields, Mapping) or "version" not in fields:
             raise Unreadable("it is empty or damaged")

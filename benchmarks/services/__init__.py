@@ -3,6 +3,9 @@
 A service has `add_jobs(count)`, which gives running jobs; `say(job, line)` and `finish(job)`;
 `requests`, the count so far; `budget`, the most that our waiters may send in a minute; and
 `stock_waiter(job, start, interval)`, whose class is at `stock_classpath`.
+
+A service `with_storage` gives its jobs a launcher and a bucket. It also has `add_trainers(count,
+command)`, whose jobs really run, and `storage_reads`, the count so far.
 """
 
 import importlib
@@ -17,6 +20,14 @@ SETTLED = 3600
 
 def running(backend):
     return importlib.import_module(f"{__name__}.{backend}").running()
+
+
+def with_storage(backend):
+    return importlib.import_module(f"{__name__}.{backend}").with_storage()
+
+
+def reads_through(gateway):
+    return sum(request.method in ("GET", "HEAD") for request in list(gateway.asked))
 
 
 def submit(operator, map_index):

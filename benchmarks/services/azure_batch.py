@@ -8,18 +8,21 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
+import pytest
 from airflow.providers.microsoft.azure.hooks.batch import AzureBatchHook
 from airflow.triggers.base import TriggerEvent
 
 from airflow_mltrain import ProvisionPool, SubmitBatchTask
 from airflow_mltrain.backends.azure.batch import scaling
-from benchmarks.services import submit
+from benchmarks.services import reads_through, submit
 from benchmarks.triggerer import Waiter
 from tests.azure_batch.runs import add_foreign_pool
+from tests.fixtures.storage import run_azurite
 from tests.standins.azure_batch.account import Timing
+from tests.standins.azure_batch.agent import ProcessAgent
 from tests.standins.azure_batch.clock import Clock
-from tests.standins.azure_batch.scripted import ScriptedAgent
 from tests.standins.azure_batch.server import AzureBatch
+from tests.support import gateway as gateways
 from tests.support.servers import eventually
 from tests.support.tasks import TaskInstance
 
@@ -39,19 +42,31 @@ def running():
         yield Service(batch)
 
 
+@contextlib.contextmanager
+def with_storage():
+    with (
+        account() as batch,
+        run_azurite() as blobs,
+        pytest.MonkeyPatch.context() as patch,
+        gateways.before(blobs, patch) as gateway,
+    ):
+        storage = {"storage": blobs.new_url(), "storage_conn_id": gateway.server.conn_id}
+        yield ServiceWithStorage(batch, gateway, storage)
+
+
 class Service:
     stock_classpath = "airflow.providers.microsoft.azure.triggers.batch.AzureBatchTrigger"
     budget = 300
 
-    def __init__(self, batch):
+    def __init__(self, batch, **storage):
         self._batch, self._twins = batch, {}
         batch.timing, batch.job_quota = Timing.instant(), 2000
-        batch.agent = self._agent = _Agent(batch)
+        batch.agent = self._agent = _Agent(batch, batch.agent.folder)
         add_foreign_pool(batch, taskSlotsPerNode=256)
         batch.clock = Clock()  # That skipped some minutes, and the waiters are on real time.
         size = {"min_nodes": 8, "max_nodes": 8, "slots_per_node": 128}
-        pool = ProvisionPool(task_id="pool", machine="Standard_D64s_v3", **size)
-        compute = TaskInstance("benchmark").run(pool)
+        pool = ProvisionPool(task_id="pool", machine="Standard_D64s_v3", **size, **storage)
+        self._compute = compute = TaskInstance("benchmark").run(pool)
         self._operator = SubmitBatchTask(task_id="train", compute=compute, command=["true"])
         self._count = 0
 
@@ -93,6 +108,24 @@ class Service:
         return self._twins[job.map_index]
 
 
+class ServiceWithStorage(Service):
+    def __init__(self, batch, gateway, storage):
+        super().__init__(batch, **storage)
+        self._gateway = gateway
+
+    @property
+    def storage_reads(self):
+        return reads_through(self._gateway)
+
+    def add_trainers(self, count, command):
+        scripted = self._operator
+        self._operator = SubmitBatchTask(task_id="train", compute=self._compute, command=command)
+        self._agent.is_scripted = False
+        jobs = self.add_jobs(count)
+        self._operator, self._agent.is_scripted = scripted, True
+        return jobs
+
+
 class BlockingWait:
     """What the stock operator does on its worker, on a thread of its own."""
 
@@ -106,14 +139,17 @@ class BlockingWait:
         yield TriggerEvent({"status": "error" if failed else "success"})
 
 
-class _Agent(ScriptedAgent):
-    def __init__(self, batch):
-        super().__init__(batch, script=None)
+class _Agent(ProcessAgent):
+    def __init__(self, batch, folder):
+        super().__init__(batch, folder)
+        self.is_scripted = True
         self.files, self.endings = {}, {}
 
     def run(self, task, ended):
+        if not self.is_scripted:
+            return super().run(task, ended)
         self.files[f"{task.folder}/stdout.txt"], self.endings[task.folder] = b"", ended
         return lambda upload: None
 
     def read(self, node, path):
-        return self.files.get(path)
+        return self.files[path] if path in self.files else super().read(node, path)

@@ -3,11 +3,15 @@
 import contextlib
 import os
 
+import pytest
+
 from airflow_mltrain import K8sTrainingJob
-from benchmarks.services import submit
+from benchmarks.services import reads_through, submit
 from benchmarks.triggerer import Waiter
+from tests.fixtures.storage import run_seaweedfs
 from tests.standins.kubernetes.cluster import running_cluster
 from tests.standins.kubernetes.images import PYTHON_IMAGE
+from tests.support import gateway as gateways
 from tests.support.servers import eventually
 
 CONN_ID = "kubernetes_default"
@@ -21,6 +25,18 @@ _STOCK_RULE = {"apiGroups": ["batch"], "resources": ["jobs"], "verbs": ["get"]}
 def running():
     with running_cluster() as cluster:
         yield Service(cluster)
+
+
+@contextlib.contextmanager
+def with_storage():
+    with (
+        running_cluster() as cluster,
+        run_seaweedfs() as s3,
+        pytest.MonkeyPatch.context() as patch,
+        gateways.before(s3, patch) as gateway,
+    ):
+        storage = {"storage": s3.new_url(), "storage_conn_id": gateway.server.conn_id}
+        yield ServiceWithStorage(cluster, gateway, storage)
 
 
 class Service:
@@ -71,3 +87,24 @@ class Service:
     def _pod(self, job):
         (pod,) = self._cluster.node.pods(job.job.identity.name)
         return pod
+
+
+class ServiceWithStorage(Service):
+    def __init__(self, cluster, gateway, storage):
+        super().__init__(cluster)
+        self._gateway, self._storage = gateway, storage
+        self._operator = self._training(["true"])
+
+    @property
+    def storage_reads(self):
+        return reads_through(self._gateway)
+
+    def add_trainers(self, count, command):
+        scripted, self._operator = self._operator, self._training(command)
+        self._cluster.node.scripted = False
+        jobs = self.add_jobs(count)
+        self._operator, self._cluster.node.scripted = scripted, True
+        return jobs
+
+    def _training(self, command):
+        return K8sTrainingJob(task_id="train", image=PYTHON_IMAGE, command=command, **self._storage)

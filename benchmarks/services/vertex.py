@@ -23,13 +23,25 @@ from tests.support.servers import eventually
 
 
 @contextlib.contextmanager
-def running():
+def _project():
     with (
         tempfile.TemporaryDirectory() as name,
         contextlib.closing(GoogleCloud(Path(name))) as cloud,
     ):
         os.environ["AIRFLOW_CONN_GOOGLE_CLOUD_DEFAULT"] = json.dumps(cloud.connection())
+        yield cloud
+
+
+@contextlib.contextmanager
+def running():
+    with _project() as cloud:
         yield Service(cloud)
+
+
+@contextlib.contextmanager
+def with_storage():
+    with _project() as cloud:
+        yield ServiceWithStorage(cloud)
 
 
 class Service:
@@ -69,6 +81,33 @@ class Service:
             **({"poll_interval": interval} if interval else {}),
         }
         return Waiter(self.stock_classpath, arguments, start)
+
+
+class ServiceWithStorage(Service):
+    def __init__(self, cloud):
+        super().__init__(cloud)
+        self._operator = self._training(["true"])
+
+    @property
+    def requests(self):
+        return super().requests - self._cloud.traffic.count("storage.*")
+
+    @property
+    def storage_reads(self):
+        return self._cloud.traffic.count("storage.get") + self._cloud.traffic.count("storage.list")
+
+    def add_trainers(self, count, command):
+        scripted, self._operator = self._operator, self._training(command)
+        self._cloud.jobs.runs_processes = True
+        jobs = self.add_jobs(count)
+        self._operator, self._cloud.jobs.runs_processes = scripted, False
+        return jobs
+
+    def _training(self, command):
+        storage = f"{self._cloud.bucket}/runs"
+        return VertexTrainingJob(
+            task_id="train", image="python:3.12-slim", command=command, storage=storage
+        )
 
 
 class HookWait(CustomJobAsyncHook):

@@ -80,4 +80,4 @@ def _merged(readings: list[Reading], measure: str) -> Reading:
     if measure.endswith("memory"):
         return readings[0][0], max(value for _, value, _ in readings), samples
     mean = sum(value * count for _, value, count in readings) / max(1, samples)
-    return readings[0][0], round(mean, 2), samples
+    return readings[0][0], round(mean, 5), samples
