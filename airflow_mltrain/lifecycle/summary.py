@@ -54,6 +54,12 @@ class Summary:
     def totals(self) -> entries.Totals:
         return entries.totals(self._handle, self._earlier, self._own, self._starts)
 
+    @property
+    def cost_since_the_last_clear(self) -> float | None:
+        """That is what `max_cost` limits."""
+        earlier = [each for each in self._earlier if each.generation == self._own.generation]
+        return entries.totals(self._handle, earlier, self._own, self._starts).cost
+
     def note_submit(self, found: Sequence[JobStatus]) -> None:
         """`found` is what the service still knows of the task's jobs."""
 

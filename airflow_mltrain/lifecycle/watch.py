@@ -216,7 +216,7 @@ class JobWatch(Wait):
             "count": count,
             "failure": error.args,
             "fix": error.fix,
-            "cost": self._summary.totals.cost,
+            "cost": self._summary.cost_since_the_last_clear,
             "log_tail": tail.strip("\n"),
             "successor": successor.to_labels(),
         }

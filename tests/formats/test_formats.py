@@ -19,6 +19,7 @@ import airflow_mltrain
 from airflow_mltrain.launcher.protocol.plan import Plan
 from airflow_mltrain.launcher.protocol.successes import Listed, Success
 from airflow_mltrain.launcher.ranks.topology import find_topology
+from airflow_mltrain.lifecycle.record import read_activity
 from airflow_mltrain.lifecycle.summary import Summary
 from airflow_mltrain.lifecycle.waiting import Poller
 from airflow_mltrain.model.errors import BadArgument, Refused, TimedOut, TrainingFailed
@@ -72,6 +73,10 @@ READERS = {
     "training result with inputs": "model.results:Result",
     "a job's count": "lifecycle.tally:JobCount",
     "note of a followed job": "lifecycle.tally:_Note",
+    "list of jobs": "lifecycle.record:JobList",
+    "progress with jobs": "lifecycle.progress:Progress",
+    "progress in brief": "lifecycle.progress:Progress",
+    "training result with best metrics": "model.results:Result",
     "a job's sources": "lifecycle.lineage:Sources",
 }
 
@@ -277,6 +282,15 @@ def test_an_entry_of_the_index_of_successes_is_read_whole_and_only_in_its_versio
     assert (listed.name, success.listed(listed.order, 0)[2:]) == (name, listed[2:])
     with pytest.raises(ValueError, match="97"):
         Success.from_json(json.dumps({**sample, "version": 97}))
+
+
+def test_a_tasks_activity_is_read_whole_and_only_in_its_version():
+    (sample,) = (each for file in FILES for each in file.get("activities", {}).values())
+
+    activity = read_activity(json.dumps({**sample, "from_a_later_release": 1}))
+
+    assert json.loads(activity.to_json()) == sample
+    assert read_activity(json.dumps({**sample, "version": 97})) is None
 
 
 def test_every_format_and_every_wait_has_a_sample():
