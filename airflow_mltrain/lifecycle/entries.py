@@ -78,10 +78,11 @@ def as_left(entry: JobEntry, activity: Activity) -> JobEntry:
 
 
 def spent_on(jobs: Sequence[JobEntry]) -> Totals:
-    costs = [cost for each in jobs if (cost := each.cost_of(each.run_seconds)) is not None]
+    used = [(round(each.nodes * each.run_seconds, 1), each.price_per_hour) for each in jobs]
+    costs = [seconds * price / 3600 for seconds, price in used if price is not None]
     return Totals(
         sum(each.attempts for each in jobs),
-        round(sum(each.nodes * each.run_seconds for each in jobs), 1),
+        round(sum(seconds for seconds, _ in used), 1),
         round(sum(costs), 6) if costs else None,
     )
 
