@@ -43,8 +43,7 @@ def test_each_job_adds_its_own_time_and_cost_though_a_result_has_the_sum(
     assert heard["cost.local.exit_code"] == [failed.value.cost]
     assert heard["cost"] == heard["node_seconds"]
     assert min(heard["cost"]) >= 1
-    # A result rounds its earlier jobs up to whole seconds.
-    assert sum(heard["cost"]) == pytest.approx(result["cost"] - 0.5, abs=0.61)
+    assert sum(heard["cost"]) == pytest.approx(result["cost"], abs=0.11)
     assert len(heard["queue_time"]) == 2
 
     assert task.run(operator) == result

@@ -147,6 +147,6 @@ def test_the_page_shows_its_tasks_whether_or_not_they_have_reported(
     subprocess.run([sys.executable, "-c", READS_THE_PAGE, tmp_path / "page.json"], check=True)
 
     rows = {row["task_id"]: row for row in json.loads((tmp_path / "page.json").read_text())}
-    assert rows["silent"]["detail"].startswith("There is no partition 'absent'.")
+    assert rows["silent"]["detail"].startswith("The task failed before it reported a job.")
     shown = [rows["train"][name] for name in ("state", "backend", "console_url")]
     assert shown == ["succeeded", "spool", "https://spool.example/jobs"], output
