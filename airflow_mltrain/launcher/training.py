@@ -58,6 +58,7 @@ class Training:
 
     def prepare(self, attempt: int) -> None:
         node, plan = self._node, self._node.plan
+        self.metrics.attempt = attempt
         self._env.update(rank_variables(plan, node.team.hosts, node.team.rank))
         # torchrun would kill its workers 30 s after SIGTERM.
         self._env.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", str(math.ceil(plan.grace_period)))
@@ -74,8 +75,6 @@ class Training:
             self._take_gpus(plan.gpu_locks)
         self.activity.enter("fetching")
         self.activity.meters.start(self._env)
-        if attempt > 1:
-            node.halt.run(self.metrics.load_earlier)
         node.halt.run(self._fetch)
         self._open_folders()
         self.activity.enter("installing" if plan.requirements or plan.setup else "starting")
@@ -94,6 +93,8 @@ class Training:
         """Return only if the command exited with 0, and of its own accord."""
         node = self._node
         self.activity.enter("resumed" if RESUME_VARIABLE in self._env else "training")
+        if node.team.rank == 0:
+            self._watch_metrics()
         try:
             node.processes.start(self._command, self._env, self._folder)
         except Failure as failure:
@@ -275,7 +276,11 @@ class Training:
     def _full_folder(self) -> str | None:
         return next(filter(is_disk_full, [*self._written, self._node.scratch.path]), None)
 
+    def _watch_metrics(self) -> None:
+        folders = [*self._written, self._folder or os.getcwd()]
+        origin = self.checkpoints.origin if self.checkpoints else None
+        self.metrics.watch(folders, RESUME_VARIABLE in self._env, origin)
+
     def _start_chores(self) -> None:
-        self.metrics.watch()
         if self.checkpoints:
-            self.checkpoints.watch()
+            self.checkpoints.watch(before_commit=self.metrics.secure)

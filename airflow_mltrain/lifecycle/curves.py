@@ -1,18 +1,25 @@
 """A job's metrics over time, thinned so that they stay small enough for XCom."""
 
 import json
-import math
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
+import msgspec
 from msgspec import Meta, Struct
+
+from airflow_mltrain.launcher.protocol.curves import (
+    MOST_CURVES,
+    ROWS,
+    Stretch,
+    counters_in,
+    extend,
+    is_drawable,
+    is_number,
+    main_axis,
+)
 
 Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 Points = dict[str, list[tuple[Finite, Finite]]]
-
-MOST_POINTS = 240
-MOST_CURVES = 24
-_AXES = ("step", "global_step", "iteration", "epoch")
 
 
 class Curves(Struct):
@@ -27,35 +34,42 @@ class Curves(Struct):
     """By curve, each x from which a later start went on."""
 
     def add(self, line: str) -> None:
+        """Take a launcher's line. The command can print one too, with anything in it."""
         try:
-            row = json.loads(line)
-        except (ValueError, RecursionError):
+            news = json.loads(line)
+            stretches = [] if isinstance(news, dict) else msgspec.convert(news, list[Stretch])
+        except (ValueError, RecursionError, msgspec.ValidationError):
             return
-        if not isinstance(row, dict):
-            return
-        numbers = {name: value for name, value in row.items() if _is_plottable(name, value)}
-        if not self.points:
-            self.axis = next((name for name in _AXES if name in numbers), None)
         self.rows += 1
-        self.position = numbers.pop(self.axis, self.position) if self.axis else self.rows
-        for name, value in numbers.items():
-            if name in self.points or len(self.points) < MOST_CURVES:
-                _extend(self.points.setdefault(name, []), self.position, value)
+        if isinstance(news, dict):
+            self._add_row(news)
+        for stretch in stretches:
+            self._add_stretch(stretch)
 
+    def _add_stretch(self, new: Stretch) -> None:
+        points = [(x, y) for x, y in new.points if abs(x) < 2**64 and is_number(y)]
+        if not points or not self._has_room_for(new.name):
+            return
+        axes = {name: self.axes.get(name, self.axis or ROWS) for name in self.points}
+        self.axis, self.axes = main_axis({**axes, new.name: new.axis})
+        curve = self.points.setdefault(new.name, [])
+        if new.starts_anew:
+            curve.clear()
+        for x, y in points:
+            extend(curve, x, y)
+        self.resumes.pop(new.name, None)
+        if resumes := list(filter(is_number, new.resumes)):
+            self.resumes[new.name] = resumes
 
-def _is_plottable(name: str, value: object) -> bool:
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return False
-    fits = abs(value) < 2**63 if isinstance(value, int) else math.isfinite(value)
-    return fits and name.isprintable() and len(name) <= 200 and not name.startswith("__")
+    def _add_row(self, row: dict[str, Any]) -> None:
+        """Earlier launchers print some of the script's rows as they are."""
+        counters = counters_in(row)
+        if not self.points:
+            self.axis = next(iter(counters), None)
+        self.position = counters.get(self.axis, self.position) if self.axis else self.rows
+        for name, value in row.items():
+            if name != self.axis and is_number(value) and self._has_room_for(name):
+                extend(self.points.setdefault(name, []), self.position, value)
 
-
-def _extend(curve: list[tuple[float, float]], x: float, y: float) -> None:
-    # A training that resumes from a checkpoint goes over some steps again.
-    while curve and curve[-1][0] >= x:
-        curve.pop()
-    if len(curve) >= MOST_POINTS:
-        # Widths that are powers of two nest, so thinning again and again leaves no gaps.
-        width = 2.0 ** math.frexp((x - curve[0][0]) / (MOST_POINTS // 2))[1]
-        curve[1:] = {point[0] // width: point for point in curve[1:]}.values()
-    curve.append((x, y))
+    def _has_room_for(self, name: str) -> bool:
+        return name in self.points or (is_drawable(name) and len(self.points) < MOST_CURVES)

@@ -53,6 +53,8 @@ def test_success_gives_the_output_the_metrics_and_each_log_line_once(task, task_
         "output_uri": task.instance.xcoms["output_uri"],
         "output_is_checkpoint": False,
         "metrics": {"loss": 1.0, "accuracy": 0.5},
+        "best_metrics": {"loss": 1.0, "accuracy": 0.5},
+        "metric_ranges": {"loss": [1.0, 2.0], "accuracy": [0.5, 0.5]},
         "attempts": 1,
         "map_index": -1,
         "map_key": None,

@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from airflow_mltrain.launcher.protocol.curves import MOST_POINTS
 from airflow_mltrain.launcher.protocol.report import PROGRESS_PREFIX, WARNING_PREFIX
-from airflow_mltrain.lifecycle.curves import MOST_POINTS, Curves
+from airflow_mltrain.lifecycle.curves import Curves
 from airflow_mltrain.lifecycle.relay import LONGEST_LINE, Relay
 from airflow_mltrain.model.terminal import only_colours
 

@@ -7,16 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from airflow_mltrain.launcher.log.redaction import Redactor
-from airflow_mltrain.launcher.protocol.report import ACTIVITY_PREFIX, PROGRESS_PREFIX
+from airflow_mltrain.launcher.protocol.report import ACTIVITY_PREFIX
 from tests.launcher.conftest import at
+from tests.launcher.curves import logged_curves
 from tests.support.servers import eventually
 
 KEY = "-----BEGIN KEY-----\ncanary-line-one\ncanary-line-two\n"
-
-
-def progress(log):
-    lines = [line for line in log.split("\n") if PROGRESS_PREFIX in line]
-    return [json.loads(line.removeprefix(PROGRESS_PREFIX)) for line in lines]
 
 
 @given(
@@ -118,21 +114,23 @@ def test_metrics_show_on_a_line_of_their_own_while_the_command_runs(task):
     trainer = """
         sys.stdout.write("50%|###")
         with open(env["MLTRAIN_METRICS_FILE"], "a") as file:
-            for step in range(5000): print(json.dumps({"step": step}), file=file)
+            for step in range(5000): print(json.dumps({"step": step, "y": 1}), file=file)
         time.sleep(600)
     """
-    run = task.start(trainer).until('"step": 4999}\n').stop()
-    assert progress(run.log)[-1] == run.report.metrics == {"step": 4999}
-    assert len(progress(run.log)) < 50
+    run = task.start(trainer).until("[4999,1.0]]]]\n").stop()
+    assert run.report.metrics == {"step": 4999, "y": 1}
+    assert logged_curves(run.log).points["y"][-1] == (4999, 1)
+    assert logged_curves(run.log).rows < 50
     assert len((task.records / "g1/metrics.jsonl").read_text().splitlines()) == 5000
 
 
 def test_a_quick_training_shows_each_row_of_its_metrics(task):
     trainer = """
         with open(env["MLTRAIN_METRICS_FILE"], "a") as file:
-            for step in range(20): print(json.dumps({"step": step}), file=file)
+            for step in range(20): print(json.dumps({"step": step, "y": 1}), file=file)
     """
-    assert progress(task.run(trainer).succeeds().log) == [{"step": step} for step in range(20)]
+    curves = logged_curves(task.run(trainer).succeeds().log)
+    assert (curves.axis, curves.points) == ("step", {"y": [(step, 1) for step in range(20)]})
 
 
 def test_bad_lines_of_metrics_never_fail_a_training(task):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Mapping
+from typing import Any, Callable, Mapping
 
 from ..failure import Failure
 from ..files import show_names, show_size
@@ -65,7 +65,12 @@ class Checkpoints:
         self._settled: Look | None = None
         self._has_saved = self._has_advised = False
         self._chores: list[Periodic] = []
+        self._before_commit: Callable[[], None] = lambda: None
         node.team.serve("send checkpoint", self._send)
+
+    @property
+    def origin(self) -> str | None:
+        return self._lineage.origin
 
     def restore(self) -> str | None:
         """Bring the same snapshot to every rank. Return the path to resume from."""
@@ -79,8 +84,9 @@ class Checkpoints:
             return None
         return os.path.join(self.folder.path, resume_from).rstrip("/")
 
-    def watch(self) -> None:
+    def watch(self, before_commit: Callable[[], None] = lambda: None) -> None:
         """Store checkpoints in the background, until `stop_watching`."""
+        self._before_commit = before_commit
 
         def complain(error: Exception) -> None:
             if not isinstance(error, RankGone):
@@ -206,6 +212,7 @@ class Checkpoints:
         }
         older = ((decision.carried | wanted.keys()) - fresh.keys()) & self._reusable.keys()
         files = {**{file: self._reusable[file] for file in older}, **fresh}
+        self._before_commit()
         self.latest = self._lineage.series.commit(
             name, files, decision.is_certain, self.folder.path, self._inputs
         )

@@ -42,6 +42,8 @@ class Lineage:
         self.series = Series(root / own_series(plan))
         self.own: list[Snapshot] = []
         """The snapshots that this generation's earlier starts left, newest first."""
+        self.origin: str | None = None
+        """The generation of this task whose snapshot this start goes on from."""
         self._root = root
         self._plan = plan
         self._records = records
@@ -65,6 +67,7 @@ class Lineage:
         choice = self._first_that_works(self._candidates(others, is_retry=bool(earlier)), last)
         if choice:
             self._warn_of_other_work(choice, others)
+            self.origin = self._generation_of(choice, [writer, *others])
         stuck_at = choice.id if choice else None
         is_same = (last.stuck_at, last.digest) == (stuck_at, self._plan.digest)
         self._earlier_failures = last.failures if is_same else 0
@@ -110,6 +113,12 @@ class Lineage:
         self.show_life()
         if not reason and has_saved:
             self._delete_base()
+
+    def _generation_of(self, choice: Choice, writers: list[Writer]) -> str | None:
+        if choice.series == FOLDER_OF_VERSION_1:
+            return self._writers.of_version_1().generation or None
+        ours = (each for each in writers if each.task == self._plan.task)
+        return next((each.generation for each in ours if each.series == choice.series), None)
 
     def _warn_of_other_work(self, choice: Choice, others: list[Writer]) -> None:
         """A script that finds all its steps done publishes the old model as the new one."""

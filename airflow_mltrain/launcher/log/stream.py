@@ -27,6 +27,7 @@ class Log:
         self._copy: Callable[[bytes], None] = lambda data: None
         self._listeners: list[Callable[[bytes], None]] = []
         self._lock = threading.Lock()
+        self._reading = threading.Lock()
         self._tail = b""
         self._is_mid_line = False
         self._waiting = b""
@@ -43,8 +44,12 @@ class Log:
         self._copy = write
 
     def listen(self, hear: Callable[[bytes], None]) -> None:
-        """Pass on what the commands print. They wait for `hear`, so it must be quick."""
-        self._listeners.append(hear)
+        """Pass on what the commands print from now on. They wait for `hear`, so be quick."""
+        give_up = time.monotonic() + _PATIENCE
+        while select.select([self._source], [], [], 0)[0] and time.monotonic() < give_up:
+            time.sleep(0.002)
+        with self._reading:
+            self._listeners = [*self._listeners, hear]
 
     @property
     def tail(self) -> str:
@@ -79,20 +84,20 @@ class Log:
     def _read_pipe(self) -> None:
         while True:
             is_last = time.monotonic() > self._give_up
-            data = b""
-            if select.select([self._source], [], [], 0.25)[0]:
-                data = os.read(self._source, _PIPE_SIZE)
-                is_last = is_last or not data
-            self._pass_on(self._redactor.feed(data))
-            if is_last:
-                self._pass_on(self._redactor.flush())
+            is_ready = bool(select.select([self._source], [], [], 0.25)[0])
+            with self._reading:
+                data = os.read(self._source, _PIPE_SIZE) if is_ready else b""
+                listeners = self._listeners
+            self._pass_on(self._redactor.feed(data), listeners)
+            if is_last or (is_ready and not data):
+                self._pass_on(self._redactor.flush(), listeners)
                 return
             if len(data) < 2**15:
                 # Waking for each small write would slow the writer down several times over.
                 time.sleep(0.002)
 
-    def _pass_on(self, data: bytes) -> None:
-        for hear in self._listeners if data else ():
+    def _pass_on(self, data: bytes, listeners: list[Callable[[bytes], None]]) -> None:
+        for hear in listeners if data else ():
             hear(data)
         with self._lock:
             self._tail = (self._tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]

@@ -13,8 +13,13 @@ def result(generation: str, instance: str = "") -> str:
 
 
 def metrics(generation: str, instance: str = "") -> str:
-    """Every line of metrics, from all starts of a generation."""
+    """Every line of metrics, from all starts of a generation. It is written as a start ends."""
     return f"{generation}/metrics-{instance}.jsonl" if instance else f"{generation}/metrics.jsonl"
+
+
+def metric_chunks(generation: str) -> str:
+    """The same while a job runs, in pieces that are written once."""
+    return f"{generation}/metric-chunks"
 
 
 def output(generation: str) -> str:

@@ -1,0 +1,72 @@
+"""Reads all sources of metrics in turns, so that none of them takes the node or starves another."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from typing import Container, Iterable, Iterator
+
+from ..node import Node
+from .board import FILE, PRINTED
+from .file import MetricsFile
+from .found import Batch, FoundFiles
+from .patterns import Patterns
+
+_END_OF_THE_FILE = 2**20
+
+
+class Sources:
+    """Make it just before the command starts."""
+
+    def __init__(self, node: Node, file: str, folders: Iterable[str]) -> None:
+        plan = node.plan
+        places = [*plan.inputs.values(), plan.records, plan.output, plan.checkpoints]
+        mounted = [at.address for at in places if at and at.kind == "path"]
+        ours = [node.scratch.path, *filter(None, [plan.shared_dir])]
+        self.is_behind = False
+        self._file = MetricsFile(file)
+        self._found = FoundFiles(folders, skipped=[*mounted, *ours])
+        self._patterns = Patterns(plan.metric_patterns)
+        self._errors: dict[type, str] = {}
+        if plan.metric_patterns:
+            node.log.listen(self._patterns.hear)
+
+    def read(self, seconds: float, cpu_seconds: float, searches: bool) -> Iterator[Batch]:
+        """Give what is new, until either time is up. The caller's own work counts."""
+        self._found.search(even_if_early=searches)
+        give_up, cpu_limit = time.monotonic() + seconds, time.thread_time() + cpu_seconds
+        readers: deque[Iterator[Batch]] = deque(
+            [
+                ((FILE, rows) for rows in self._file.read()),
+                ((PRINTED, rows) for rows in self._patterns.read()),
+                *self._found.readers(),
+            ]
+        )
+        first_turns = len(readers)
+        while readers:
+            if first_turns <= 0 and (time.monotonic() > give_up or time.thread_time() > cpu_limit):
+                break
+            first_turns -= 1
+            try:
+                batch = next(reader := readers.popleft(), None)
+            except OSError as error:
+                self._errors[type(error)] = f"Some metrics could not be read: {error}"
+                continue
+            if batch:
+                readers.append(reader)
+                yield batch
+        self.is_behind = bool(readers)
+
+    def end_output(self) -> None:
+        self._patterns.hear(b"\n")
+
+    def jump_to_the_end(self) -> Iterator[Batch]:
+        """With no time for all rows, the last ones matter most."""
+        self._file.tail.skip(leaving=_END_OF_THE_FILE)
+        return ((FILE, rows) for rows in self._file.read())
+
+    def close(self, known: Container[str] | None) -> list[str]:
+        """Give what the user should know. `known` is as for `Patterns.problems`."""
+        self._patterns.close()
+        found = [*self._found.problems(), *self._errors.values()]
+        return [*self._file.problems(), *self._patterns.problems(known), *found]
