@@ -46,6 +46,8 @@ class Progress(Handle, frozen=True, kw_only=True, tag="progress"):
     advice: str | None = None
     log_tail: str = ""
     warnings: list[str] = []
+    expires: Finite | None = None
+    """The time by which the service will have ended the job."""
     url: str | None = None
     output_uri: str | None = None
     env: dict[str, str] = {}
@@ -84,6 +86,7 @@ def describe(handle: JobHandle, **latest: Any) -> Json:
         task_id=handle.task_id,
         map_index=handle.map_index,
         map_key=handle.map_key or None,
+        expires=handle.job.expires,
         url=handle.job.url,
         env=handle.env,
         hyperparameters=handle.hyperparameters or {},

@@ -20,7 +20,7 @@ from .timeline import JobEntry
 
 def describe_refusal(error: Refused | TrainingFailed, task: TaskRef, spec: JobSpec | None) -> Json:
     """`spec` is None if the arguments themselves were refused. Then the record is unknown."""
-    jobs = _earlier_jobs(spec) if spec else []
+    jobs = _earlier_jobs(spec) if spec and spec.generation.try_number > 1 else []
     reason, detail = (
         (None, error.problem) if isinstance(error, Refused) else (error.reason.value, error.message)
     )
