@@ -3,7 +3,7 @@
 import resource
 import sys
 
-from benchmarks import launcher
+from benchmarks import launcher, metrics
 from benchmarks.table import Row
 
 SIZE = 10**9
@@ -23,9 +23,14 @@ def rows():
     bounded = {"target": f"under {MOST_MIB} MiB", "limit": MOST_MIB}
     added = start["overhead_seconds"]
     watching = 100 * launcher.still_folder()["share_of_a_core"]
+    following, memory = 100 * metrics.share_of_a_core(), metrics.memory()
+    few = memory["few_mib"]
+    flat = few, "10,000 points", "at most 1.2 times", 1.2 * few
     return [
         Row("Launcher: added to a command that does nothing", "s", added, None, "", "0.3 s", 0.3),
         Row("Launcher: watching 50,000 still files", "% of a core", watching, None, "", "5%", 5),
+        Row("Launcher: following 100 points a second", "% of a core", following, None, "", "5%", 5),
+        Row("A million points, 200 MB: the launcher's memory", "MiB", memory["million_mib"], *flat),
         *(_printing(name, printing[name]) for name in _BUFFERING),
         Row("1 GB printed: the launcher's memory", "MiB", peak, **bounded),
         Row("1 GB printed: memory added to the waiting task", "MiB", _waiters_memory(), **bounded),

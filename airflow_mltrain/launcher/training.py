@@ -278,8 +278,7 @@ class Training:
 
     def _watch_metrics(self) -> None:
         folders = [*self._written, self._folder or os.getcwd()]
-        origin = self.checkpoints.origin if self.checkpoints else None
-        self.metrics.watch(folders, RESUME_VARIABLE in self._env, origin)
+        self.metrics.watch(folders, *self.checkpoints.origin if self.checkpoints else (None, None))
 
     def _start_chores(self) -> None:
         if self.checkpoints:

@@ -9,7 +9,14 @@ from tests.trainers.node.libraries import LIBRARIES
 SAVES = 48
 """More than the starts that are killed can make, so that the last one has work left."""
 # The rest of a recipe says where it runs.
-_ABOUT_THE_SCRIPT = ("command", "output_dir", "checkpoint_dir", "checkpoint_marker", "nodes")
+_ABOUT_THE_SCRIPT = (
+    "command",
+    "output_dir",
+    "checkpoint_dir",
+    "checkpoint_marker",
+    "nodes",
+    "metric_patterns",
+)
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,8 @@ class Start:
     """By step."""
     half_written: dict | None = None
     """The files of the save that was paused."""
+    reported: dict = field(default_factory=dict)
+    """The curves that its framework gave at the end."""
 
     @property
     def owed(self):
@@ -55,6 +57,8 @@ def starts_in(file):
             case "saved":
                 start.saves[event["step"]].finished = event["time"]
                 start.saves[event["step"]].files.update(event["files"])
+            case "reported":
+                start.reported = event["curves"]
             case "killed":
                 start.killed = event["time"]
     return list(starts.values())

@@ -22,6 +22,7 @@ class Killer:
         self.journal = folder / "journal.jsonl"
         self.journal.touch()
         self.journal.chmod(0o666)
+        self.instance = TaskInstance()
         self._is_over = threading.Event()
         self._order(0)
 
@@ -35,10 +36,10 @@ class Killer:
                 killing.result()
 
     def _retry(self, operator):
-        instance, excused = TaskInstance(), None
+        excused = None
         while True:
             try:
-                return instance.run(operator)
+                return self.instance.run(operator)
             except TrainingFailed as error:
                 latest = max((event["start"] for event in events(self.journal)), default=0)
                 # A kill excuses one failure. A trainer that chokes on its checkpoint has none.

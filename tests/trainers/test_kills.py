@@ -1,7 +1,9 @@
 """Real libraries, killed again and again in one task's chain of retries."""
 
 import fcntl
+import json
 import os
+from typing import NamedTuple
 
 import pytest
 
@@ -11,6 +13,7 @@ from tests.trainers.cases import CASES, HUGGING_FACE
 from tests.trainers.journal import broken_promises, oldest_loss, starts_in
 from tests.trainers.killer import Killer
 from tests.trainers.moments import ten_moments
+from tests.trainers.node.reported import REPORTED
 
 pytestmark = pytest.mark.timeout(2400)
 
@@ -22,19 +25,30 @@ RUNS = [
 ]
 
 
+class Trained(NamedTuple):
+    starts: list
+    weights: str
+    """Their digest."""
+    result: dict
+    progress: dict
+
+
 @pytest.mark.parametrize(
     ("case", "backend"), [pytest.param(*run, id=f"{run[0].name}-{run[1]}") for run in RUNS]
 )
 def test_kills_cost_neither_a_checkpoint_nor_the_model(case, backend, train, never_killed, request):
-    expected = never_killed(case)
+    expected_weights, expected_curves = never_killed(case)
     moments = ten_moments(f"{SEED} {case.name} {backend}", len(case.library.places))
     moments = moments[: min(case.kills, MOST_KILLS)]
 
-    starts, weights = train(case, request.getfixturevalue(f"{backend}_site"), moments)
+    trained = train(case, request.getfixturevalue(f"{backend}_site"), moments)
+    starts = trained.starts
 
     print(*map(describe, starts, [*moments, None]), sep="\n")
     assert list(broken_promises(starts)) == []
-    assert weights == expected
+    assert trained.weights == expected_weights
+    assert bool(expected_curves) == (case.name in REPORTED)
+    assert_same_metrics(trained, expected_curves)
     # Without these, the promises would hold for want of anything to lose.
     assert [start.killed is not None for start in starts] == [True] * len(moments) + [False]
     assert starts[0].owed > 0
@@ -49,6 +63,21 @@ def test_kills_cost_neither_a_checkpoint_nor_the_model(case, backend, train, nev
     request.node.user_properties.append(("figures", f"{case.name} on {backend}: {figures}"))
 
 
+def assert_same_metrics(trained, expected):
+    """`expected` is what the framework gave in a run that was never killed."""
+    curves = trained.progress["curves"]
+    for name, points in expected.items():
+        steps, values = zip(*points, strict=True)
+        assert [x for x, _ in curves["points"][name]] == list(steps)
+        assert [y for _, y in curves["points"][name]] == pytest.approx(values, rel=1e-5)
+        assert curves["resumes"][name]
+        assert trained.result["metrics"][name] == pytest.approx(values[-1], rel=1e-5)
+        extremes = pytest.approx([min(values), max(values)], rel=1e-5)
+        assert trained.result["metric_ranges"][name] == extremes
+    assert not [name for name in curves["points"] if "/" in name or name == "hp_metric"]
+    assert not [warning for warning in trained.result["warnings"] if "metric" in warning]
+
+
 def describe(start, moment):
     steps = f"from {start.resumed.get(0)}, saved {max(start.saves, default=None)}"
     return f"{steps}, owed {start.owed}, killed at {moment}"
@@ -56,7 +85,7 @@ def describe(start, moment):
 
 @pytest.fixture
 def train(new_folder, tmp_path, request):
-    """Runs a case's task to its end. Gives its starts, and a digest of the weights it left."""
+    """Runs a case's task to its end."""
 
     def run(case, site, moments=()):
         killer = Killer(new_folder(), moments, site.lose_node)
@@ -82,23 +111,26 @@ def train(new_folder, tmp_path, request):
         model = site.harness.read(result["output_uri"], case.model)
         assert model, f"{case.model} is not in {result['output_uri']}."
         (tmp_path / case.model).write_bytes(model)
-        return starts_in(killer.journal), environment.digest_of_weights(tmp_path / case.model)
+        weights = environment.digest_of_weights(tmp_path / case.model)
+        progress = killer.instance.xcoms["mltrain_progress"]
+        return Trained(starts_in(killer.journal), weights, result, progress)
 
     return run
 
 
 @pytest.fixture
 def never_killed(train, local_site, tmp_path_factory, worker_id):
-    """Gives the digest of a case's weights after one whole run, which the workers share."""
+    """Gives a case's weights and curves after one whole run, which the workers share."""
     own = tmp_path_factory.getbasetemp()
     shared = own if worker_id == "master" else own.parent
 
-    def weights(case):
+    def outcome(case):
         with (shared / f"{case.name}.weights").open("a+") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             if not os.path.getsize(file.name):
-                file.write(train(case, local_site)[1])
+                trained = train(case, local_site)
+                json.dump([trained.weights, trained.starts[-1].reported], file)
             file.seek(0)
-            return file.read()
+            return json.load(file)
 
-    return weights
+    return outcome

@@ -8,6 +8,7 @@ from typing import Any, Callable, Mapping
 from ..failure import Failure
 from ..files import show_names, show_size
 from ..folder import WorkFolder
+from ..names import is_log
 from ..node import Node
 from ..ranks.team import RankGone
 from ..stores import Store, StoreError
@@ -69,8 +70,11 @@ class Checkpoints:
         node.team.serve("send checkpoint", self._send)
 
     @property
-    def origin(self) -> str | None:
-        return self._lineage.origin
+    def origin(self) -> tuple[str | None, float | None]:
+        """After `restore`: the generation that saved what was restored, and the time."""
+        files = self.latest.files if self.latest else {}
+        times = [at.modified / 1e9 for name, at in files.items() if not is_log(name)]
+        return self._lineage.origin, max(times, default=None)
 
     def restore(self) -> str | None:
         """Bring the same snapshot to every rank. Return the path to resume from."""

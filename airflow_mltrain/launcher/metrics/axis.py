@@ -25,20 +25,26 @@ class Axis:
         self._stride = 1.0
         self._shifts: deque[tuple[_Place, float]] = deque(maxlen=_MOST_SHIFTS)
 
+    @property
+    def next_x(self) -> float:
+        return self.x + self._stride
+
     def advance(
-        self, counters: Mapping[str, float], is_new_start: bool, may_recount: bool
+        self, counters: Mapping[str, float], is_new_start: bool, goes_on_at: float | None
     ) -> float:
-        """`may_recount` says that a new start counts its own steps, and not the training's."""
+        """`goes_on_at` is for a new start that counts its own steps, and not the training's."""
         if self._counter is None:
-            self.x = max(self.x, 0) + 1
+            self.x = max(self.x, 0) + 1 if goes_on_at is None else goes_on_at
             return self.x
         count = counters.get(self._counter, self._latest[1])
         place = counters.get("epoch", self._latest[0]), count
         if self._first is None:
             self._first, x = place, count
+        elif goes_on_at is not None and place <= self._first and count <= 1:
+            self._lap, x = goes_on_at - count, goes_on_at
         elif place > self._latest or (place == self._latest and not is_new_start):
             x = self._onward(place)
-        elif place <= self._first and (not is_new_start or (may_recount and count <= 1)):
+        elif place <= self._first and not is_new_start:
             x = self._next_lap(count)
         else:
             x = self._back_to(place)
@@ -57,7 +63,7 @@ class Axis:
         return x if x > self.x else self.x + min(1, self._stride)
 
     def _next_lap(self, count: float) -> float:
-        self._lap = self.x + self._stride - count
+        self._lap = self.next_x - count
         return count + self._lap
 
     def _back_to(self, place: _Place) -> float:

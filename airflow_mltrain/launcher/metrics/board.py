@@ -21,8 +21,9 @@ Row = Dict[str, Any]
 
 FILE, PRINTED = "file", "printed"
 """The sources that a user has asked for. They win a name from those that were only found."""
-START = "start"
-"""Not a source: its row says that the command starts, and whether `resumed` from a checkpoint."""
+START, CLOCK = MARKS = "start", "clock"
+"""Not sources. The `time` in their row is when the checkpoint that the command starts from was
+saved, if it has one, and when the rows that follow were printed."""
 MOST_NAMES = 1000
 LONGEST_VALUE = 1000
 _RANKS = {FILE: 2, PRINTED: 1}
@@ -44,12 +45,14 @@ class Board:
         self._ranks: dict[str, int] = {}
         self._fronts: dict[str, tuple[str, float]] = {}
         self._counters: dict[str, dict[str, float]] = {}
-        self._is_resumed = False
+        self._times: dict[str, float | None] = dict.fromkeys(MARKS)
 
     def add(self, source: str, row: Row) -> Row:
         """Give what of the row is not known already from another source."""
-        if source == START:
-            self._start(bool(row.get("resumed")))
+        if source in MARKS:
+            self._times[source] = row["time"] if is_number(row.get("time")) else None
+            if source == START:
+                self._start()
             return row
         rank, own = _RANKS.get(source, 0), counters_in(row)
         if rank:  # A script may tell the step in one row, and the values in the next.
@@ -68,7 +71,10 @@ class Board:
         for name, value in new.items():
             if self._keep(name, value, rank) and name not in own and is_number(value):
                 track = self.tracks.get(name) or self._new_track(name, counters)
-                track.add(counters, value, may_recount=self._is_resumed and source == PRINTED)
+                if source == PRINTED:
+                    track.add_printed(counters, value, self._times[CLOCK] or 0, self._times[START])
+                else:
+                    track.add(counters, value)
         return new
 
     @property
@@ -99,8 +105,7 @@ class Board:
     def take_news(self) -> list[Stretch]:
         return [new for name, track in self._drawn.items() if (new := track.take_news(name))]
 
-    def _start(self, is_resumed: bool) -> None:
-        self._is_resumed = is_resumed
+    def _start(self) -> None:
         self._fronts.clear()
         self._counters.clear()
         for track in self.tracks.values():

@@ -14,7 +14,7 @@ from ..protocol import paths
 from ..protocol.curves import LONGEST_NAME, MOST_CURVES, Stretch
 from ..protocol.report import PROGRESS_PREFIX
 from ..threads import Periodic
-from .board import LONGEST_VALUE, MOST_NAMES, START, Board, Row
+from .board import CLOCK, LONGEST_VALUE, MOST_NAMES, PRINTED, START, Board, Row
 from .cleaning import Cleaner
 from .found import Batch
 from .series import LARGEST, Series
@@ -47,7 +47,8 @@ class Metrics:
         self._sources: Sources | None = None
         self._follower: Periodic | None = None
         self._origin: str | None = None
-        self._is_resumed = self._is_loaded = self._lacks_earlier = self._is_whole_due = False
+        self._saved: float | None = None
+        self._is_loaded = self._lacks_earlier = self._is_whole_due = False
         self._born = self._chunk_stored = time.monotonic()
         self._next_log = 0.0
         self._reading, self._changing, self._storing = (threading.Lock() for _ in range(3))
@@ -63,9 +64,12 @@ class Metrics:
         with self._changing:
             return self._board.summary()
 
-    def watch(self, folders: Iterable[str], is_resumed: bool, origin: str | None) -> None:
-        """Call it just before the command starts. `origin` is the generation that it resumes."""
-        self._is_resumed, self._origin, self._born = is_resumed, origin, time.monotonic()
+    def watch(self, folders: Iterable[str], origin: str | None, saved: float | None) -> None:
+        """Call it just before the command starts.
+
+        Its checkpoint, if it has one, is of the generation `origin`, and from the time `saved`.
+        """
+        self._saved, self._origin, self._born = saved, origin, time.monotonic()
         self._sources = Sources(self._node, self.file, folders)
         self._follower = Periodic(self._follow, _INTERVAL, self._complain, delay=0.1)
 
@@ -104,7 +108,7 @@ class Metrics:
             if self._is_whole_due:
                 own = node.instance if node.records.duplicates() else ""
                 name = paths.metrics(node.plan.generation, own)
-                self._series.store_whole(node.records.store, name, leaving_out=START)
+                self._series.store_whole(node.records.store, name)
                 self._is_whole_due = False
 
     def _follow(self) -> None:
@@ -144,7 +148,7 @@ class Metrics:
                 self._board.add(source, row)
         if self._sources:
             if self._board.rows or self._lacks_earlier:
-                self._take([(START, [{"resumed": self._is_resumed}])])
+                self._take([(START, [{"time": self._saved}])])
             self.has_begun = True
 
     def _stored_rows(self) -> Iterator[tuple[str, Row]]:
@@ -157,6 +161,8 @@ class Metrics:
     def _take(self, batches: Iterable[Batch]) -> None:
         for source, rows in batches:
             clean = list(map(self._cleaner.clean, rows))
+            if clean and source == PRINTED:
+                self._take([(CLOCK, [{"time": time.time()}])])
             with self._changing:
                 news = [self._board.add(source, row) for row in clean]
             self._series.add((source, row) for row in news if row)

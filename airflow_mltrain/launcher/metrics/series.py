@@ -10,7 +10,7 @@ from typing import Iterable, Iterator
 
 from ..protocol import paths
 from ..stores import Store
-from .board import FILE, Row
+from .board import FILE, MARKS, Row
 
 LARGEST = 512 * 2**20
 _CHUNK = re.compile(r"(?P<attempt>\d+)\.(?P<instance>[\w-]*)\.(?P<number>\d+)\.jsonl")
@@ -80,10 +80,10 @@ class Series:
         (record / paths.metric_chunks(self._generation)).move_file(self._draft, name)
         self._stored, self._chunks = size, self._chunks + 1
 
-    def store_whole(self, record: Store, name: str, leaving_out: str) -> None:
-        """For people: the rows alone, without those of one source."""
+    def store_whole(self, record: Store, name: str) -> None:
+        """For people: the rows alone."""
         with open(self._draft, "wb") as file:
-            file.writelines(row + b"\n" for source, row in self.rows() if source != leaving_out)
+            file.writelines(row + b"\n" for source, row in self.rows() if source not in MARKS)
         record.move_file(self._draft, name)
 
     @property

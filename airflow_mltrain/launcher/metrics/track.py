@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from typing import Mapping, Sequence, Tuple
 
 from ..protocol.curves import MOST_POINTS, Point, Stretch, extend, thinned
@@ -12,6 +13,7 @@ Cut = Tuple[int, float]
 
 _MOST_CUTS = 100
 _MOST_RESUMES = 20
+_MOST_PRINTED = 2000
 _NEVER = float("inf")
 
 
@@ -29,13 +31,32 @@ class Track:
         self.is_range_stale = False
         """Whether it holds a value that a resume has replaced."""
         self._later_cuts = later_cuts
+        self._printed: deque[tuple[float, float, float]] = deque(maxlen=_MOST_PRINTED)
         self._count = 0
         self._first_x = self._unlogged = _NEVER
         self._x_of_range = [-_NEVER, -_NEVER]
 
-    def add(self, counters: Mapping[str, float], value: float, may_recount: bool) -> None:
+    def add_printed(
+        self, counters: Mapping[str, float], value: float, time: float, saved: float | None
+    ) -> None:
+        """A resumed script may print no step, or count from 0 again as XGBoost does.
+
+        Its first value repeats a step if the same was printed after its checkpoint was `saved`.
+        """
+        goes_on_at = None
+        if self.is_new_start and saved is not None:
+            same = (x for x, y, at in reversed(self._printed) if y == value and at >= saved)
+            goes_on_at = next(same, self.axis.next_x)
+        self.add(counters, value, goes_on_at)
+        while self._printed and self._printed[-1][0] >= self.axis.x:
+            self._printed.pop()
+        self._printed.append((self.axis.x, value, time))
+
+    def add(
+        self, counters: Mapping[str, float], value: float, goes_on_at: float | None = None
+    ) -> None:
         before = self.axis.x
-        x = self.axis.advance(counters, self.is_new_start, may_recount)
+        x = self.axis.advance(counters, self.is_new_start, goes_on_at)
         self._count += 1
         if x <= before:
             self._cut(x)

@@ -47,7 +47,7 @@ def counters_in(row: Mapping[str, object]) -> dict[str, float]:
         for name in COUNTERS
         if isinstance(value := row.get(name), (int, float))
         and is_number(value)
-        and abs(value) < 2**63
+        and abs(value) < 2**52  # Past that, a float cannot tell two steps apart.
         and (name not in _WITHIN_AN_EPOCH or "epoch" in row)
     }
 

@@ -17,6 +17,7 @@ import time
 from pathlib import Path
 
 from libraries import LIBRARIES
+from reported import REPORTED
 
 SECONDS_PER_SAVE = 2
 _UNTIL_KILLED = 300
@@ -124,7 +125,11 @@ def _wrap(name, before, after=lambda: None):
 
 
 if __name__ == "__main__":
-    Watcher(Path(os.environ["WATCH_FOLDER"]), LIBRARIES[os.environ["WATCH_LIBRARY"]]).install()
+    library = os.environ["WATCH_LIBRARY"]
+    watcher = Watcher(Path(os.environ["WATCH_FOLDER"]), LIBRARIES[library])
+    watcher.install()
     del sys.argv[0]
     sys.path[0] = os.getcwd()
-    runpy.run_path(sys.argv[0], run_name="__main__")
+    script = runpy.run_path(sys.argv[0], run_name="__main__")
+    if library in REPORTED:
+        watcher.note("reported", curves=REPORTED[library](script))

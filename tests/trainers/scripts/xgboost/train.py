@@ -20,6 +20,7 @@ saved = sorted(Path("checkpoints").glob("model_*.ubj"), key=lambda file: int(fil
 earlier = xgboost.Booster(model_file=saved[-1]) if saved else None
 left = args.rounds - (earlier.num_boosted_rounds() if earlier else 0)
 save = xgboost.callback.TrainingCheckPoint("checkpoints", interval=4)
-model = xgboost.train(params, data, left, xgb_model=earlier, callbacks=[save])
+evals = [(data, "train")]
+model = xgboost.train(params, data, left, evals=evals, xgb_model=earlier, callbacks=[save])
 os.makedirs("model", exist_ok=True)
 model.save_model("model/model.json")
