@@ -7,10 +7,12 @@ nav:
   - Guides:
       - Bring your own script: your-script.md
       - Recipes: recipes.md
+      - Metrics and curves: metrics.md
       - Checkpoints and output: checkpoints.md
       - Add training to a DAG: your-dag.md
       - Templates and forms: arguments.md
       - Overrides: overrides.md
+      - Debug a hang or a failure: debugging.md
       - Test your DAG: testing-your-dag.md
       - Staging data: data.md
       - Schedules and backfills: schedules.md

@@ -92,6 +92,25 @@ class OpensRecords(Protocol):
         """Give None where only the nodes can reach it. Metrics then come through the log."""
 
 
+@dataclass(frozen=True)
+class WayIn:
+    """How a person gets a shell on one node of a job."""
+
+    steps: list[str]
+    """What to type or open, in order. The last enters the command's folder and variables."""
+    needs: str = ""
+    here: list[str] | None = None
+    """For a job on this machine, the program to run in place of showing the steps."""
+
+
+@runtime_checkable
+class OpensShells(Protocol):
+    """For a backend whose service has its own way onto a node."""
+
+    def way_in(self, job: JobRef, rank: int) -> WayIn | None:
+        """Give None if no node runs this rank now. It changes nothing, and gives no secret."""
+
+
 class PoolBackend(Protocol):
     @staticmethod
     def render_pool(spec: PoolSpec) -> Json:

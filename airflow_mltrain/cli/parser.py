@@ -46,7 +46,9 @@ def build_parser() -> ArgumentParser:
     _add_render(commands)
     _add_doctor(commands)
     _add_pools(_commands_of(commands.add_parser("pools", help="manage pools")))
-    _add_jobs(_commands_of(commands.add_parser("jobs", help="list, follow and cancel trainings")))
+    _add_jobs(
+        _commands_of(commands.add_parser("jobs", help="list, follow, enter and cancel trainings"))
+    )
     _add_reap(commands)
     return parser
 
@@ -172,8 +174,8 @@ def _add_pool_settings(create: ArgumentParser) -> None:
 
 
 def _add_jobs(commands: Commands) -> None:
-    def about_a_job(name: str, summary: str) -> ArgumentParser:
-        command = _scoped(_connected(commands, name, f"jobs:{name}", summary))
+    def about_a_job(name: str, summary: str, module: str = "jobs") -> ArgumentParser:
+        command = _scoped(_connected(commands, name, f"{module}:{name}", summary))
         command.add_argument("job", metavar="JOB", help="its name or its id")
         return command
 
@@ -185,8 +187,16 @@ def _add_jobs(commands: Commands) -> None:
         metavar="N",
         help="how many ended jobs to show besides the live ones (default: %(default)s)",
     )
+    about_a_job("show", "show a job's timeline, cost, metrics and hardware", "show")
     about_a_job("logs", "print a job's log").add_argument(
         "-f", "--follow", action="store_true", help="until the job ends. Exits 1 if it failed"
+    )
+    shell = about_a_job("shell", "get a shell in a running or held job", "shell")
+    shell.add_argument(
+        "--rank", type=_count, default=0, metavar="N", help="which node (default: 0)"
+    )
+    shell.add_argument(
+        "-c", dest="text", metavar="TEXT", help="on this machine, run this in place of the shell"
     )
     _waiting(about_a_job("cancel", "stop a job, and wait until it has stopped"))
 

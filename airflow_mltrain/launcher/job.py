@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import os
+import threading
 from dataclasses import replace
 
+from .debug.door import open_door
+from .debug.hold import Hold
 from .failure import Failure, failure_of
 from .log.archive import LogArchive
 from .node import Node
 from .protocol import paths
 from .protocol.report import Report
 from .records import Start
+from .stall.watch import StallWatch
 from .threads import Periodic
 from .training import Training
 from .work import Work
@@ -25,7 +29,11 @@ class JobRun:
         self._start = Start(1, node.plan.earlier_attempts + 1, 0.0)
         self._archive = LogArchive(os.path.join(node.scratch.path, "log"), node.log.say)
         self._bookkeeping: Periodic | None = None
+        self._keeping_books = threading.Lock()
         self._work = Work(node, self._training)
+        self._stalls = StallWatch(node, self._training)
+        self._hold = Hold(node, self._training)
+        self._is_held = False
         self._warnings: list[str] = []
         node.team.serve("warnings", lambda: self._training.warnings)
         if node.records:
@@ -36,14 +44,13 @@ class JobRun:
         node, team = self._node, self._node.team
         obstacle = None
         try:
-            if success := node.halt.run(self._find_success_or_count_start):
-                node.log.say(f"{success.job} has done this work already, so it is not done again.")
-                self._index(success)
-                return replace(success, job=node.plan.job), 0
+            if last_word := node.halt.run(self._find_last_word_or_count_start):
+                return self._repeat(last_word)
         except Failure as error:
             obstacle = error
 
         self._training.activity.start()
+        open_door(node, lambda: self._training.invocation)
         failure = failure_of(lambda: self._train(obstacle))
         if failure:
             team.announce(failure)
@@ -54,33 +61,50 @@ class JobRun:
             node.log.say(failure.describe(team.rank))
         if team.rank != 0:
             self._archive.flush()
-        own, failure = failure, team.gather(failure)
+        own, failure = failure, self._stalls.finish(team.gather(failure))
         if team.rank == 0:
             failure = failure or failure_of(self._work.store)
             if failure and not own:
                 node.log.say(failure.describe(team.rank))
             if failure:
                 self._work.rescue(failure)
-            self._training.activity.enter("stopped")
-            self._training.activity.flush()
-            failure = self._record(failure)
+            self._is_held = failure is not None and self._hold.is_due(failure)
+            failure = self._begin_hold(failure) if self._is_held else self._end(failure)
         report, status = team.conclude(self._report(failure), failure.status if failure else 0)
         self._work.conclude(report)
+        if report.is_held:
+            self._hold.wait()
+        if self._is_held:
+            report = self._report(self._end(failure))
         return report, status
 
-    def _find_success_or_count_start(self) -> Report | None:
+    def _repeat(self, last_word: Report) -> tuple[Report, int]:
+        node, records = self._node, self._node.records
+        assert records
+        if last_word.succeeded:
+            node.log.say(f"{last_word.job} has done this work already, so it is not done again.")
+            self._index(last_word)
+            return replace(last_word, job=node.plan.job), 0
+        node.log.say(f"The job had failed, and its hold has ended. {last_word.message}")
+        seconds = max(last_word.run_seconds, records.seconds_so_far())
+        report = replace(last_word, run_seconds=seconds)
+        if node.team.rank == 0:
+            failure_of(lambda: records.write_result(report))
+        return report, 1
+
+    def _find_last_word_or_count_start(self) -> Report | None:
         node = self._node
         if not node.records:
             return None
-        success = node.records.success_of(node.plan.generation)
-        if not success and node.team.rank == 0:
+        last_word = node.records.last_word()
+        if not last_word and node.team.rank == 0:
             self._start = node.records.count_start()
             self._bookkeeping = Periodic(
                 self._keep_books,
                 _BOOKKEEPING_INTERVAL,
                 lambda error: node.log.say(f"The records could not be stored: {error}"),
             )
-        return success
+        return last_word
 
     def _train(self, obstacle: Failure | None) -> None:
         node, plan = self._node, self._node.plan
@@ -98,12 +122,14 @@ class JobRun:
             )
         if start.attempt > 1:
             node.log.say(f"This is attempt {start.attempt}.")
+        self._stalls.start()
         self._training.prepare(start.attempt)
         if output := self._training.output:
             output.begin(f"{plan.job}.{start.number:04d}.{node.instance}".rstrip("."))
         node.team.wait_for_all("ready")
         if node.team.rank == 0:
             self._collect_warnings()
+        self._stalls.begin_training()
         self._training.run()
 
     def _collect_warnings(self) -> None:
@@ -127,18 +153,30 @@ class JobRun:
         """Store what a later start needs if this one is killed."""
         node = self._node
         assert node.records
-        node.records.note_seconds(self._start, node.halt.seconds)
-        self._training.metrics.store()
+        with self._keeping_books:
+            node.records.note_seconds(self._start, node.halt.seconds)
+            self._training.metrics.store()
+
+    def _begin_hold(self, failure: Failure | None) -> Failure | None:
+        """All is written down first, since the node may be taken away during the hold."""
+        self._training.activity.enter("held")
+        self._hold.announce()
+        return self._record(failure)
+
+    def _end(self, failure: Failure | None) -> Failure | None:
+        self._training.activity.enter("stopped")
+        if self._bookkeeping:
+            self._bookkeeping.stop()
+        return self._record(failure)
 
     def _record(self, failure: Failure | None) -> Failure | None:
         """Write the result, last of all. A success that cannot be written down is none."""
         records = self._node.records
         if not records:
             return failure
-        if self._bookkeeping:
-            self._bookkeeping.stop()
-            if problem := failure_of(self._keep_books):
-                self._node.log.say(f"The records could not be stored: {problem}")
+        self._training.activity.flush()
+        if self._bookkeeping and (problem := failure_of(self._keep_books)):
+            self._node.log.say(f"The records could not be stored: {problem}")
         self._archive.flush()
         unwritten = failure_of(lambda: records.write_result(self._report(failure)))
         if unwritten:
@@ -189,6 +227,8 @@ class JobRun:
             retryable=failure.retryable,
             exit_code=own_code if failure.exit_code is None else failure.exit_code,
             rank=rank,
+            is_held=self._is_held,
+            submission=node.plan.submission,
             is_output_kept=self._work.is_output_kept,
             output_uri=None,
             output_is_checkpoint=False,

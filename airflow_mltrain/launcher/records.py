@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import time
-from typing import NamedTuple
+from typing import Iterator, NamedTuple
 
 from .protocol import paths
 from .protocol.plan import Plan
@@ -37,28 +37,29 @@ class Records:
         self._is_first_to_finish: bool | None = None
 
     def success_of(self, generation: str) -> Report | None:
-        for instance in sorted({"", self._instance}):
-            try:
-                report = Report.from_json(self.store.read(paths.result(generation, instance)))
-            except ValueError:
-                continue
-            if report.succeeded and report.generation == generation:
-                return report
-        return None
+        return next((report for report in self._results(generation) if report.succeeded), None)
+
+    def last_word(self) -> Report | None:
+        """What leaves this start nothing to do: a success, or a failure that this job held for."""
+        plan = self._plan
+        final = [
+            report
+            for report in self._results(plan.generation)
+            if report.succeeded or (report.is_held and report.submission == plan.submission)
+        ]
+        return max(final, key=lambda report: report.succeeded, default=None)
+
+    def seconds_so_far(self) -> float:
+        """Of this job's earlier starts."""
+        return self._seconds_of_all(self._own(self._list_starts()))
 
     def count_start(self) -> Start:
         starts = self._list_starts()
-        own = [
-            found
-            for found in starts
-            if (found["job"], found["instance"]) == (self._plan.job, self._instance)
-        ]
+        own = self._own(starts)
         of_earlier_jobs = sum(found["job"] != self._plan.job for found in starts)
-        seconds: list[float] = []
-        in_parallel(lambda found: seconds.append(self._seconds_of(found.string)), own)
         number = max((int(found["number"]) for found in own), default=0) + 1
         attempt = max(self._plan.earlier_attempts, of_earlier_jobs) + number
-        start = Start(number, attempt, sum(seconds))
+        start = Start(number, attempt, self._seconds_of_all(own))
         self.note_seconds(start, 0.0)
         return start
 
@@ -124,6 +125,24 @@ class Records:
 
     def _may_report_failure(self) -> bool:
         return not self.duplicates() and not self.success_of(self._plan.generation)
+
+    def _results(self, generation: str) -> Iterator[Report]:
+        for instance in sorted({"", self._instance}):
+            try:
+                report = Report.from_json(self.store.read(paths.result(generation, instance)))
+            except ValueError:
+                continue
+            if report.generation == generation:
+                yield report
+
+    def _own(self, starts: list[re.Match[str]]) -> list[re.Match[str]]:
+        own = self._plan.job, self._instance
+        return [found for found in starts if (found["job"], found["instance"]) == own]
+
+    def _seconds_of_all(self, starts: list[re.Match[str]]) -> float:
+        seconds: list[float] = []
+        in_parallel(lambda found: seconds.append(self._seconds_of(found.string)), starts)
+        return sum(seconds)
 
     def _list_starts(self) -> list[re.Match[str]]:
         return [found for found in map(_START_NAME.fullmatch, self._starts.list()) if found]

@@ -18,6 +18,7 @@ from typing import Callable
 from .files import is_within, try_flock, walk
 from .names import numbered_checkpoints
 from .protocol.plan import Location, Plan
+from .protocol.shell import scratch_name
 from .stores import Store, StoreError, open_store
 
 _NOTE = "unstored.json"
@@ -39,8 +40,8 @@ class Scratch:
         else:
             _clear_others(plan, say)
             # The same path at each start, because checkpoints often hold absolute paths.
-            name = f"mltrain-{'peer' if rank is None else rank}"
-            self.path = _claim(os.path.join(os.path.realpath(plan.work_dir), name), records, say)
+            folder = os.path.join(os.path.realpath(plan.work_dir), scratch_name(rank))
+            self.path = _claim(folder, records, say)
         with suppress(OSError), open(os.path.join(self.path, _RESERVE), "wb") as reserve:
             reserve.write(os.urandom(_RESERVE_SIZE))
 

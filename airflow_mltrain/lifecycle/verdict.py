@@ -1,6 +1,8 @@
 """Decides whether a job that has ended succeeded, and if not, says why and what to do."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from dataclasses import replace as replace_fields
 from math import ceil
 from typing import Any
 
@@ -53,9 +55,27 @@ class Ending:
             return replace(failure, retryable=False)
         return failure
 
+    def with_hold(self, from_the_log: str) -> "Ending":
+        """Take the report with which a hold began, where the service has lost the later ones."""
+        with suppress(ValueError):
+            held = replace_fields(self, report=Report.from_json(from_the_log))
+            if held.own_report and not self._is_held and self.failure:
+                return held
+        return self
+
+    def failure_after(self, cancel_reason: Failure | None) -> Failure | None:
+        """Why we stopped the job comes first, unless it had failed before."""
+        return self.failure and ((not self._is_held and cancel_reason) or self.failure)
+
+    @property
+    def _is_held(self) -> bool:
+        return self.own_report is not None and self.own_report.is_held
+
     def _first_cause(self) -> Failure | None:
         stored = self.report is not None and self.report.succeeded
         reported = self._reported_failure()
+        if self._is_held:
+            return reported
         if self.status is None:
             gone = Failure(Reason.LOST, "The service no longer knows it, and it left no result.")
             return None if stored else reported or gone

@@ -14,7 +14,7 @@ from . import commands, hyperparameters, lengths
 from .bundle import Bundle
 from .errors import Refused
 from .inputs import InputOptions, argument_of
-from .naming import Generation, JobIdentity
+from .naming import Generation, JobIdentity, fingerprint
 from .spec import WIND_DOWN, JobSpec, Placement
 from .urls import Url
 
@@ -159,6 +159,7 @@ class Launch(Generic[Placement]):
             limit_reason=self.limit_reason,
             stall_timeout=spec.stall_timeout,
             keep_on_failure=spec.keep_on_failure,
+            submission=fingerprint(self.meeting_key) if spec.keep_on_failure else "",
             grace_period=spec.grace_period,
             earlier_attempts=self.identity.history.attempts,
             max_preemptions=max(0, spec.max_preemptions - self.identity.history.preemptions),

@@ -24,7 +24,7 @@ from .placement import OUR_FOLDER, Placement
 from .pod import UNPRIVILEGED
 
 _FILES = f"{OUR_FOLDER}/files"
-_WORK = f"{OUR_FOLDER}/work"
+WORK = f"{OUR_FOLDER}/work"
 _TOOLS = f"{OUR_FOLDER}/tools"
 _ROOTS = f"{_TOOLS}/roots"
 # rclone has no root certificates of its own, and the user's image may have none either.
@@ -75,7 +75,7 @@ def deliver(
     # In one folder, since an override that wraps the launcher spells out both paths.
     sources = [{"configMap": {"name": name}} for name in config_maps]
     mounts.add("mltrain-files", {"projected": {"sources": sources}}, mountPath=_FILES)
-    mounts.add("mltrain-work", {"emptyDir": {}}, mountPath=_WORK)
+    mounts.add("mltrain-work", {"emptyDir": {}}, mountPath=WORK)
     if access.remotes:
         mounts.add("mltrain-tools", {"emptyDir": {}}, mountPath=_TOOLS)
     return Delivery(config_maps, upload, [_rclone_container(launch)] if access.remotes else [])
@@ -113,7 +113,7 @@ def _plan_text(launch: Launch[Placement], plan: Plan, access: NodeAccess) -> str
         deadline=expiry.deadline(launch.spec, access),
         deadline_advice=expiry.ADVICE if access.expiries else None,
         nvidia_gpus=launch.spec.placement.nvidia_gpus(launch.spec.gpus),
-        work_dir=_WORK,
+        work_dir=WORK,
         report_file="/dev/termination-log",
         rclone=f"{_TOOLS}/rclone",
     ).to_json()

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -10,9 +11,10 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from airflow_mltrain.backends.base import Check, NodeStatus, PoolStatus
+from airflow_mltrain.backends.base import Check, NodeStatus, PoolStatus, WayIn
 from airflow_mltrain.backends.zipapp import launcher_zipapp
 from airflow_mltrain.config import settings
+from airflow_mltrain.launcher.protocol import shell
 from airflow_mltrain.launcher.protocol.report import Report
 from airflow_mltrain.model.bundle import chunks_of
 from airflow_mltrain.model.errors import AlreadyExists, BadArgument, Refused
@@ -102,6 +104,14 @@ class LocalBackend:
     def record(self, job: JobRef) -> Store | None:
         records = job.notes.get("records")
         return Store(Url("file", records), None) if records else None
+
+    def way_in(self, job: JobRef, rank: int) -> WayIn | None:
+        folder = JobFolder.of(job)
+        if (asked := folder.request()) and not asked.plan:
+            problem = f"{job.id} has no launcher, which is what knows a command's variables."
+            raise Refused(problem, "Run it without launcher=False.")
+        enter = ["sh", shell.script_in(str(work.folder_of(folder)), rank)]
+        return WayIn([shlex.join(enter)], here=enter) if os.path.exists(enter[1]) else None
 
     def cancel(self, job: JobRef) -> None:
         JobFolder.of(job).cancel()

@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Iterator, Mapping
 
-from airflow_mltrain.backends.base import Check
+from airflow_mltrain.backends.base import Check, WayIn
 from airflow_mltrain.config import settings
 from airflow_mltrain.launcher.protocol.report import Report
 from airflow_mltrain.model import clock
@@ -19,7 +19,7 @@ from airflow_mltrain.storage.credentials import Credentials, GoogleCredentials, 
 from airflow_mltrain.storage.google_session import Session
 from airflow_mltrain.storage.record import read_report
 
-from . import DEFAULT_REGION, doctor, logs, request, states, stored_log
+from . import DEFAULT_REGION, doctor, logs, request, shell, states, stored_log
 from .bucket import Folder
 from .jobs import BucketElsewhere, CustomJobs, Message
 from .node import Files, Project
@@ -129,6 +129,10 @@ class VertexBackend:
         if not (records := job.notes.get("records")):
             return None
         return Folder(self._storage_of(job), parse_url("storage", records))
+
+    def way_in(self, job: JobRef, rank: int) -> WayIn | None:
+        found = self._jobs(job.scope).get(job.id)
+        return None if found is None else shell.way_in(found, rank)
 
     def cancel(self, job: JobRef) -> None:
         self._jobs(job.scope).cancel(job.id)

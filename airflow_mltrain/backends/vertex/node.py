@@ -30,6 +30,7 @@ _STARTER_FILES = {
     f"setup(name={STARTER!r}, version='1', py_modules=[{STARTER!r}])\n",
     f"{STARTER}.py": "import os, sys\nos.execv(sys.executable, [sys.executable, *sys.argv[1:]])\n",
 }
+WORK_DIR = "/var/tmp/mltrain"
 _MOUNTS = ("/gcs/", "/mnt/")
 _STAGE_IT = "Copy it to 'gs://…' with StageData first."
 _TOKEN_PATH = "/computeMetadata/v1/instance/service-accounts/default/token"
@@ -106,7 +107,7 @@ def plan(launch: Launch[Placement], project: Project, files: Files) -> Plan:
         cluster_spec_env="CLUSTER_SPEC",
         instance_env="CLOUD_ML_JOB_ID",
         meeting_timeout=spec.max_queue_time,
-        work_dir="/var/tmp/mltrain",
+        work_dir=WORK_DIR,
         # Vertex AI has no limit on queueing, so a job that nobody watches may start days late.
         deadline=clock.now() + project.clock_skew + spec.max_queue_time + launch.run_limit,
         secret_manager=project.secret_manager or "https://secretmanager.googleapis.com",
@@ -115,8 +116,9 @@ def plan(launch: Launch[Placement], project: Project, files: Files) -> Plan:
 
 
 def for_parameter_server(of_ranks: Plan) -> Plan:
-    """It runs until Vertex AI ends the job, so no rank waits for it and it keeps nothing."""
-    return replace(of_ranks, nodes=1, records=None, successes=None, output=None, checkpoints=None)
+    """It is silent until Vertex AI ends the job. No rank waits for it, and it keeps nothing."""
+    alone = replace(of_ranks, nodes=1, stall_timeout=None, keep_on_failure=0.0)
+    return replace(alone, records=None, successes=None, output=None, checkpoints=None)
 
 
 def _require_records(spec: JobSpec[Placement]) -> Url:

@@ -48,6 +48,7 @@ def build(launch: Launch[Placement], project: Project, files: Files) -> Json:
             scheduling=_scheduling(launch),
             serviceAccount=placement.service_account,
             network=placement.network,
+            enableWebAccess=spec.keep_on_failure > 0,
             baseOutputDirectory=directory and {"outputUriPrefix": directory},
         ),
     }

@@ -56,10 +56,18 @@ class Halt:
         return 0.0 if self._clock_started is None else time.monotonic() - self._clock_started
 
     @property
+    def seconds_left(self) -> float:
+        """Until the first of the job's limits."""
+        plan = self._plan
+        left = plan.max_runtime - self._earlier_seconds - self.seconds
+        return left if plan.deadline is None else min(left, plan.deadline - time.time())
+
+    @property
     def is_pressed(self) -> bool:
         """Whether a service is about to end the launcher too."""
         cause = self.cause()
-        return self.is_signalled or bool(cause and cause.status == OUT_OF_TIME_STATUS)
+        is_another_out_of_time = bool(cause and cause.status == OUT_OF_TIME_STATUS)
+        return self.is_signalled or self.seconds_left <= 0 or is_another_out_of_time
 
     def request(self, cause: Failure) -> None:
         """The first cause stands."""

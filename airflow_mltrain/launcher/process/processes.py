@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from typing import Mapping, NamedTuple, Sequence
+from typing import Callable, Mapping, NamedTuple, Sequence
 
 from ..failure import PREEMPTED_STATUS, Failure
 from . import procfs
@@ -60,6 +60,7 @@ class Processes:
     def __init__(self, output: int, halt: Halt) -> None:
         self.inherited: list[int] = []
         """Descriptors of locks that must hold for as long as a command lives, even without us."""
+        self.before_stop: Callable[[], None] = lambda: None
         self._output = output
         self._halt = halt
         self._leader: subprocess.Popen[bytes] | None = None
@@ -114,6 +115,7 @@ class Processes:
     def stop(self, grace: float) -> Ending:
         """Send the latest command SIGTERM, and SIGKILL after `grace`."""
         assert self._leader
+        self.before_stop()
         group = self._leader.pid
         if group in self._survey():
             _signal(group, signal.SIGTERM)
@@ -155,6 +157,12 @@ class Processes:
     def is_running(self) -> bool:
         """Any thread may ask this."""
         return self._leader is not None and self._leader.poll() is None
+
+    def pids(self) -> list[int]:
+        """Parents first. Where Linux does not tell, their groups, negative as `kill` takes them."""
+        if not procfs.is_available():
+            return [-group for group in self._groups]
+        return [process.pid for process in self._of_commands() if not process.is_zombie]
 
     def writing_in(self, folder: str, counts_appends: bool = False) -> set[str]:
         """The names of its files that are open for writing. Any thread may ask this."""

@@ -96,6 +96,28 @@ def files_being_written(pids: Iterable[int], folder: str, counts_appends: bool) 
     return names
 
 
+def is_python(pid: int) -> bool:
+    """False for one that has ended."""
+    return os.path.basename(_link(f"/proc/{pid}/exe")).startswith("python")
+
+
+def working_directory(pid: int) -> str:
+    return _link(f"/proc/{pid}/cwd")
+
+
+def variable(pid: int, name: str) -> str:
+    """As the process was started with it."""
+    pairs = (each.partition("=") for each in _read(f"/proc/{pid}/environ").split("\0"))
+    return next((value for found, _, value in pairs if found == name), "")
+
+
+def handled_signals(pid: int) -> set[int]:
+    """Those that it catches or ignores."""
+    status = _table(f"/proc/{pid}/status")
+    mask = int(status.get("SigCgt:", "0"), 16) | int(status.get("SigIgn:", "0"), 16)
+    return {number for number in range(1, 65) if mask >> (number - 1) & 1}
+
+
 def out_of_memory_kills(root: str = "") -> int:
     """How many processes of our cgroup the kernel has killed for want of memory."""
     for line in _read(f"{root}/proc/self/cgroup").splitlines():
@@ -117,6 +139,13 @@ def out_of_memory_kills(root: str = "") -> int:
 def _table(path: str) -> dict[str, str]:
     rows = (line.split() for line in _read(path).splitlines())
     return {row[0]: row[1] for row in rows if len(row) == 2}
+
+
+def _link(path: str) -> str:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return ""
 
 
 def _read(path: str) -> str:

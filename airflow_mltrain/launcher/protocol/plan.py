@@ -162,6 +162,8 @@ class Plan:
     """Seconds with no sign of progress after which the command is stopped."""
     keep_on_failure: float = 0.0
     """Seconds for which to hold the node after the command has failed."""
+    submission: str = ""
+    """With `keep_on_failure`, what tells this job from a forgotten one that had its name."""
     grace_period: float = 30.0
     earlier_attempts: int = 0
     """How often earlier jobs of this generation started, as far as the worker knows."""

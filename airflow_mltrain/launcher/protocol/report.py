@@ -57,6 +57,10 @@ class Report:
     """After a failure, sentences that say what of the work is stored, and where."""
     is_output_kept: bool = False
     """After a failure, whether the nodes may remove what the command left of its output."""
+    is_held: bool = False
+    """Whether the nodes were held after this failure, which then stands however the job ends."""
+    submission: str = ""
+    """The plan's."""
     advice: str | None = None
     """What to do, where the usual advice for the reason does not fit."""
     metrics_are_cut: bool = False

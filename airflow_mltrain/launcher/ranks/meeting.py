@@ -199,6 +199,10 @@ class Follower(Team):
         self._log = log
         self._link: Link | None = None
 
+    @property
+    def has_leader(self) -> bool:
+        return bool(self._link and self._link.is_open)
+
     def meet(self, start: Start) -> Start:
         self._log.say(f"Waiting for rank 0 at {self._master}:{self._plan.launcher_port}.")
         welcome = self._halt.run(self._knock)
@@ -236,7 +240,10 @@ class Follower(Team):
         def is_decided() -> bool:
             return "verdict" in link.heard or not link.is_open
 
-        wait_until(lambda: is_decided() or self._halt.cause())
+        def must_leave() -> object:
+            return self._halt.is_pressed if self._plan.keep_on_failure else self._halt.cause()
+
+        wait_until(lambda: is_decided() or must_leave())
         wait_until(is_decided, self._plan.grace_period + _WIND_DOWN)
         if verdict := link.heard.get("verdict"):
             return Report.from_json(verdict["report"]), verdict["status"]

@@ -27,6 +27,11 @@ class Team:
         self._handlers: dict[str, Callable[..., object]] = {}
         self._own: dict[str, object] = {}
 
+    @property
+    def has_leader(self) -> bool:
+        """Whether rank 0 is still there."""
+        return True
+
     def meet(self, start: Start) -> Start:
         """Wait for every rank, and return rank 0's `start`."""
         return start

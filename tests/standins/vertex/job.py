@@ -234,4 +234,9 @@ class Job:
 
     def _enter(self, state):
         self.message.state = state
+        self.message.web_access_uris.clear()
+        if state == RUNNING and self.message.job_spec.enable_web_access:
+            for number, pool in enumerate(self.message.job_spec.worker_pool_specs):
+                for name in (f"workerpool{number}-{index}" for index in range(pool.replica_count)):
+                    self.message.web_access_uris[name] = f"{name}-{self.id}.shell.invalid"
         stamp(self.message.update_time, self.service.clock.now())
