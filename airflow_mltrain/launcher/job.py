@@ -160,6 +160,7 @@ class JobRun:
     def _begin_hold(self, failure: Failure | None) -> Failure | None:
         """All is written down first, since the node may be taken away during the hold."""
         self._training.activity.enter("held")
+        self._training.activity.note_hold(self._report(failure))
         self._hold.announce()
         return self._record(failure)
 

@@ -197,7 +197,8 @@ class JobWatch(Wait):
 
     def _conclude(self, ending: Ending) -> Json:
         self.job_log.flush()
-        failure = ending.failure and (self.cancel_reason or ending.failure)
+        ending = ending.with_hold(self.activity.held)
+        failure = ending.failure_after(self.cancel_reason)
         reason = failure.reason if failure else None
         count = JobCount.of(ending, reason, self.queue_seconds, self.was_seen_live).to_json()
         tail = self.job_log.tail(ending.own_report.log_tail if ending.own_report else "")

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from airflow_mltrain.backends.base import Check
+from airflow_mltrain.backends.base import Check, WayIn
 from airflow_mltrain.config.lookups import doubting
 from airflow_mltrain.launcher.protocol.report import Report
 from airflow_mltrain.model.bundle import Bundle
@@ -28,7 +28,7 @@ from airflow_mltrain.storage.credentials import choose_connection, storage_crede
 from airflow_mltrain.storage.record import RecordStores, read_report
 from airflow_mltrain.storage.store import Store
 
-from . import delivery, expiry, manifests, names
+from . import delivery, expiry, manifests, names, shell
 from .api import Api, OverQuota
 from .cluster import parse_cluster
 from .doctor import run_checks
@@ -136,6 +136,10 @@ class KubernetesBackend:
             return None
         url, conn_id = parse_url("storage", job.notes["records"]), job.notes["storage_conn_id"]
         return self._records.open(url, conn_id, lambda: conn_id)
+
+    def way_in(self, job: JobRef, rank: int) -> WayIn | None:
+        found = next(iter(_look_at(self._api(job.scope), job).jobs), None)
+        return shell.way_in(found, rank) if found else None
 
     def cancel(self, job: JobRef) -> None:
         api = self._api(job.scope)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Mapping
 from ..node import Node
 from ..protocol import paths
 from ..protocol.activity import Activity, Phase, job_key
-from ..protocol.report import ACTIVITY_PREFIX
+from ..protocol.report import ACTIVITY_PREFIX, Report
 from ..threads import Periodic
 from .hardware import Meters
 
@@ -51,6 +51,9 @@ class Recorder:
 
     def note_inputs(self, inputs: Mapping[str, dict[str, str | None]]) -> None:
         self._note(Activity(inputs=dict(inputs)))
+
+    def note_hold(self, report: Report) -> None:
+        self._note(Activity(held=report.to_short_json()))
 
     def flush(self) -> None:
         """Store what is new now. Storage that is away must leave the time for the result."""

@@ -42,6 +42,8 @@ class Activity:
     inputs: dict[str, dict[str, str | None]] = field(default_factory=dict)
     metrics: dict[str, Any] = field(default_factory=dict)
     curves: dict[str, Any] = field(default_factory=dict)
+    held: str = ""
+    """The short `Report` with which a hold began. A pod that is deleted takes its own with it."""
 
     def add(self, new: Activity) -> None:
         """Take what happened next. The curves are not added to, but replaced by their owner."""
@@ -49,6 +51,7 @@ class Activity:
             self.phases[job] = [*self.phases.get(job, ()), *marks][-_MOST_MARKS:]
         self.phases = dict(list(self.phases.items())[-MOST_JOBS:])
         self.inputs = new.inputs or self.inputs
+        self.held = new.held or self.held
         for measure, ranks in new.hardware.items():
             known = self.hardware.setdefault(measure, {})
             most = min(_MOST_READINGS, max(4, _READINGS_OF_A_MEASURE // len(ranks or [0])))

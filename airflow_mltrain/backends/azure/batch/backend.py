@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
-from airflow_mltrain.backends.base import Check, NodeStatus, PoolStatus
+from airflow_mltrain.backends.base import Check, NodeStatus, PoolStatus, WayIn
 from airflow_mltrain.launcher.protocol.report import Report
 from airflow_mltrain.model import clock
 from airflow_mltrain.model.formats import Json
@@ -30,6 +30,7 @@ from . import (
     pool_request,
     quote,
     release,
+    shell,
     task_request,
     tasks,
     updating,
@@ -94,6 +95,9 @@ class AzureBatchBackend:
         url, conn_id = parse_url("storage", records), job.notes["storage_conn_id"]
         access = partial(blobs.credentials, url, conn_id, self._in(job.scope).account)
         return self._records.open(url, (conn_id, job.scope.get("account")), access)
+
+    def way_in(self, job: JobRef, rank: int) -> WayIn | None:
+        return shell.way_in(self._in(job.scope), job, rank)
 
     def cancel(self, job: JobRef) -> None:
         tasks.cancel(self._in(job.scope), job)
