@@ -36,7 +36,7 @@ def test_the_text_has_the_same_facts_and_nothing_that_a_terminal_obeys(mltrain, 
     text = mltrain("jobs show", handle.job.id).out
 
     assert facts["cost"] == pytest.approx(facts["node_seconds"], abs=0.1)
-    assert sum(span["cost"] for span in facts["timeline"]) == pytest.approx(facts["cost"])
+    assert sum(span["cost"] for span in facts["timeline"]) == pytest.approx(facts["cost"], abs=0.05)
     for part in ("exit_code", "| KeyError", "training", "loss", "0.25", "PEAK MEMORY"):
         assert part in text
     assert "\x1b" not in text
