@@ -38,6 +38,8 @@ def test_all_tries_of_a_task_and_no_other_task_share_one_wandb_run():
         code_blocks(sections(read("recipes.md"), 2)[TRACKING])[0], {"K8sTrainingJob": given.update}
     )
 
+    K8sTrainingJob(**given)
+
     def run_id(instance, task_id="train"):
         task = K8sTrainingJob(task_id=task_id, conn_id="local", command=["true"], env=given["env"])
         return instance.run(task)["env"]["WANDB_RUN_ID"]

@@ -25,6 +25,7 @@ _CPU_SECONDS_OF_A_TURN = 0.1
 _CHUNK_INTERVAL = 55.0
 _TIME_BEFORE_A_CHECKPOINT = 3.0
 _TIME_AT_THE_END, _TIME_WHEN_STOPPED = 60.0, 3.0
+_LEEWAY = 1.5
 _LONGEST_PAUSE_IN_THE_LOG = 15.0
 _LONGEST_LOG_LINE = 12_000
 
@@ -48,7 +49,7 @@ class Metrics:
         self._follower: Periodic | None = None
         self._origin: str | None = None
         self._saved: float | None = None
-        self._is_loaded = self._lacks_earlier = self._is_whole_due = False
+        self._is_loaded = self._lacks_earlier = self._is_last_store_due = False
         self._born = self._chunk_stored = time.monotonic()
         self._next_log = 0.0
         self._reading, self._changing, self._storing = (threading.Lock() for _ in range(3))
@@ -90,26 +91,29 @@ class Metrics:
         if self._follower:
             self._follower.stop(patience=0)
         seconds = _TIME_WHEN_STOPPED if node.halt.is_pressed else _TIME_AT_THE_END
-        is_done = self._within(seconds * 1.5, lambda: self._read_the_rest(seconds))
+        is_done = self._within(seconds * _LEEWAY, lambda: self._read_the_rest(seconds))
         with self._changing:
             self.last, self.ranges = dict(self._board.last), self._board.ranges
         if not node.halt.is_pressed:
             self._within(seconds, self._leave_replaced_values_out_of_ranges)
         self._report_problems(is_behind=not is_done)
-        self._is_whole_due = bool(self._board.rows) and not self._lacks_earlier
+        self._is_last_store_due = True
 
     def store(self) -> None:
         """Call it now and then, and once after `finish`."""
         node = self._node
         assert node.records
-        if self._is_whole_due or time.monotonic() - self._chunk_stored >= _CHUNK_INTERVAL:
+        is_last = self._is_last_store_due
+        if is_last or time.monotonic() - self._chunk_stored >= _CHUNK_INTERVAL:
             self._store_chunk()
         with self._storing:
-            if self._is_whole_due:
+            # Without the earlier rows, it would replace a file that has them.
+            if is_last and self._board.rows and not self._lacks_earlier:
                 own = node.instance if node.records.duplicates() else ""
                 name = paths.metrics(node.plan.generation, own)
                 self._series.store_whole(node.records.store, name)
-                self._is_whole_due = False
+        if is_last:
+            self._is_last_store_due = False
 
     def _follow(self) -> None:
         self._read(2 * _INTERVAL, _CPU_SECONDS_OF_A_TURN)
@@ -226,7 +230,11 @@ class Metrics:
                 self._complain(error)
 
         (thread := threading.Thread(target=run, daemon=True)).start()
-        thread.join(seconds)
+        give_up = time.monotonic() + seconds
+        while thread.is_alive() and time.monotonic() < give_up:
+            if self._node.halt.is_pressed:
+                give_up = min(give_up, time.monotonic() + _TIME_WHEN_STOPPED * _LEEWAY)
+            thread.join(0.1)
         return not thread.is_alive()
 
     def _warn(self, text: str) -> None:
