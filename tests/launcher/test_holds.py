@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -67,8 +68,11 @@ def test_a_job_that_loses_its_node_during_the_hold_does_not_train_again(task, nu
     assert "training" in task.run(FAILS, submission="of its namesake").log
 
 
-def test_a_limit_ends_the_hold_and_is_not_the_reason(task):
-    run = task.run(FAILS, **HELD, max_runtime=2, limit_reason="budget").fails("exit_code")
+@pytest.mark.parametrize("is_a_lease", [False, True])
+def test_a_limit_ends_the_hold_and_is_not_the_reason(task, is_a_lease):
+    limit = {"deadline": time.time() + 5} if is_a_lease else {"max_runtime": 2}
+
+    run = task.run(FAILS, **HELD, **limit, limit_reason="budget").fails("exit_code")
 
     assert "which is the job's limit" in run.log
     assert (run.status, run.report.retryable, run.report.is_held) == (3, True, True)
