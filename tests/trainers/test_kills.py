@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+from dataclasses import replace
 from typing import NamedTuple
 
 import pytest
@@ -61,6 +62,16 @@ def test_kills_cost_neither_a_checkpoint_nor_the_model(case, backend, train, nev
     figures = f"{len(moments)} kills, {slowed} over 5 s into a save"
     figures += f", oldest save lost {oldest_loss(starts):.1f} s"
     request.node.user_properties.append(("figures", f"{case.name} on {backend}: {figures}"))
+
+
+@pytest.mark.slow
+def test_hugging_faces_state_alone_gives_the_curves_of_its_events(train, never_killed, local_site):
+    quiet = {**HUGGING_FACE.hyperparameters, "report_to": "none"}
+    moments = ten_moments(SEED, len(HUGGING_FACE.library.places))[:1]
+
+    trained = train(replace(HUGGING_FACE, hyperparameters=quiet), local_site, moments)
+
+    assert_same_metrics(trained, never_killed(HUGGING_FACE)[1])
 
 
 def assert_same_metrics(trained, expected):

@@ -6,19 +6,24 @@ import os
 import stat
 import time
 from contextlib import suppress
-from typing import Iterable, Iterator, Tuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Iterable, Iterator, Tuple
 
-from . import tables, trainer_state
 from .board import Row
-from .events import EventFile
 from .search import Search
-from .tables import Table
-from .tags import Tags
+from .trainer_state import TrainerState
+
+if TYPE_CHECKING:  # A launcher compiles what it imports, at each start.
+    from .events import EventFile
+    from .tables import Table
+    from .tags import Tags
 
 Batch = Tuple[str, Iterable[Row]]
 """Some rows, and their source."""
 
-_EVENTS = "tfevents"
+_EVENTS, _STATE = "tfevents", "trainer_state.json"
+_TABLES = (".csv", ".tsv", ".log")
+"""Keras's manual calls its table `training.log`."""
 _MOST_FOLLOWED = 500
 _MOST_IGNORED = 20_000
 _SEARCH_SECONDS = 1.0
@@ -39,8 +44,7 @@ class FoundFiles:
         self._tables: dict[str, Table] = {}
         self._ignored: set[str] = set()
         self._is_crowded = self._has_begun = False
-        self._tags = Tags()
-        self._state = trainer_state.TrainerState()
+        self._state = TrainerState()
         self._find(_SEARCH_SECONDS_BEFORE_THE_COMMAND, earlier_until=float("inf"))
         # A restored history goes on in the next checkpoint, and only the rest of that is new.
         give_up = time.monotonic() + _SEARCH_SECONDS
@@ -73,6 +77,12 @@ class FoundFiles:
             *[crowded] * self._is_crowded,
         ]
 
+    @cached_property
+    def _tags(self) -> Tags:
+        from .tags import Tags
+
+        return Tags()
+
     def _read_events(self, file: EventFile) -> Iterator[Batch]:
         for scalars in file.read():
             # The command may have copied the file from its inputs.
@@ -89,15 +99,19 @@ class FoundFiles:
 
     def _follow(self, path: str, status: os.stat_result, is_earlier: bool) -> None:
         name = os.path.basename(path)
-        if name == trainer_state.NAME:
+        if name == _STATE:
             if not (is_earlier and self._has_begun):
                 self._state.note(path, status.st_mtime_ns, status.st_size)
         elif _EVENTS in name:
+            from .events import EventFile
+
             if is_earlier:  # Each writer opens a file of its own.
                 self._ignore(path)
             elif self._has_room(self._events):
                 self._events[path] = EventFile(path)
         elif status.st_size:
+            from .tables import Table
+
             (table := Table(path)).skip()
             if table.is_foreign:
                 self._ignore(path)
@@ -114,4 +128,4 @@ class FoundFiles:
 
 
 def _may_hold_metrics(name: str) -> bool:
-    return name.endswith(tables.SUFFIXES) or _EVENTS in name or name == trainer_state.NAME
+    return name.endswith(_TABLES) or _EVENTS in name or name == _STATE

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import time
 from collections import deque
-from typing import Container, Iterable, Iterator
+from typing import TYPE_CHECKING, Container, Iterable, Iterator
 
 from ..node import Node
 from .board import FILE, PRINTED
 from .file import MetricsFile
 from .found import Batch, FoundFiles
-from .patterns import Patterns
+
+if TYPE_CHECKING:
+    from .patterns import Patterns
 
 _END_OF_THE_FILE = 2**20
 
@@ -26,9 +28,12 @@ class Sources:
         self.is_behind = False
         self._file = MetricsFile(file)
         self._found = FoundFiles(folders, skipped=[*mounted, *ours])
-        self._patterns = Patterns(plan.metric_patterns)
+        self._patterns: Patterns | None = None
         self._errors: dict[type, str] = {}
         if plan.metric_patterns:
+            from .patterns import Patterns
+
+            self._patterns = Patterns(plan.metric_patterns)
             node.log.listen(self._patterns.hear)
 
     def read(self, seconds: float, cpu_seconds: float, searches: bool) -> Iterator[Batch]:
@@ -38,7 +43,7 @@ class Sources:
         readers: deque[Iterator[Batch]] = deque(
             [
                 ((FILE, rows) for rows in self._file.read()),
-                ((PRINTED, rows) for rows in self._patterns.read()),
+                ((PRINTED, rows) for rows in (self._patterns.read() if self._patterns else ())),
                 *self._found.readers(),
             ]
         )
@@ -58,7 +63,8 @@ class Sources:
         self.is_behind = bool(readers)
 
     def end_output(self) -> None:
-        self._patterns.hear(b"\n")
+        if self._patterns:
+            self._patterns.hear(b"\n")
 
     def jump_to_the_end(self) -> Iterator[Batch]:
         """With no time for all rows, the last ones matter most."""
@@ -67,6 +73,8 @@ class Sources:
 
     def close(self, known: Container[str] | None) -> list[str]:
         """Give what the user should know. `known` is as for `Patterns.problems`."""
-        self._patterns.close()
-        found = [*self._found.problems(), *self._errors.values()]
-        return [*self._file.problems(), *self._patterns.problems(known), *found]
+        problems = [*self._file.problems(), *self._found.problems(), *self._errors.values()]
+        if self._patterns:
+            self._patterns.close()
+            problems += self._patterns.problems(known)
+        return problems

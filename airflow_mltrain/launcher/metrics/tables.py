@@ -11,9 +11,6 @@ from typing import Iterator
 from .board import Row
 from .tail import LONGEST_LINE, Tail, read_at
 
-SUFFIXES = (".csv", ".tsv", ".log")
-"""Keras's manual calls the file `training.log`."""
-
 
 class Table:
     def __init__(self, path: str) -> None:

@@ -9,8 +9,6 @@ from typing import Iterator
 from .board import Row
 from .tail import LONGEST_LINE, read_at
 
-NAME = "trainer_state.json"
-
 _BLOCK = 2**16
 _HISTORY = re.compile(r'"log_history"\s*:\s*\[')
 _BETWEEN = re.compile(r"[\s,]*")
