@@ -1,8 +1,14 @@
 """`metric_patterns`: from the argument to the result."""
 
+import os
+import threading
+import time
+
 import pytest
 
 from airflow_mltrain import K8sTrainingJob
+from airflow_mltrain.launcher.log.redaction import Redactor
+from airflow_mltrain.launcher.log.stream import Log
 from airflow_mltrain.launcher.metrics.patterns import Patterns
 from airflow_mltrain.model.errors import BadArgument
 
@@ -66,6 +72,20 @@ def test_output_that_comes_too_fast_is_passed_over_and_said_so():
         patterns.hear(b"x" * 2**20)
 
     assert "could not keep up" in patterns.problems(None)[0]
+
+
+def test_a_listener_hears_nothing_that_was_printed_before_it_came(capfd):
+    log, is_busy, heard = Log(Redactor()), threading.Event(), []
+    log.listen(lambda _: (is_busy.set(), time.sleep(0.05)))
+    os.write(log.pipe, b"pip\n")
+    is_busy.wait()
+    os.write(log.pipe, b"setup\n")
+
+    log.listen(heard.append)
+    os.write(log.pipe, b"command\n")
+    log.drain()
+
+    assert heard == [b"command\n"]
 
 
 def test_only_the_commands_own_output_is_metrics(task):

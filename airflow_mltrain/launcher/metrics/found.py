@@ -43,19 +43,18 @@ class FoundFiles:
         self._events: dict[str, EventFile] = {}
         self._tables: dict[str, Table] = {}
         self._ignored: set[str] = set()
-        self._is_crowded = self._has_begun = False
+        self._is_crowded = False
         self._state = TrainerState()
-        self._find(_SEARCH_SECONDS_BEFORE_THE_COMMAND, earlier_until=float("inf"))
+        self._find(_SEARCH_SECONDS_BEFORE_THE_COMMAND, is_earlier=True)
         # A restored history goes on in the next checkpoint, and only the rest of that is new.
         give_up = time.monotonic() + _SEARCH_SECONDS
         with suppress(OSError):
             all(time.monotonic() < give_up for _ in self._state.read())
-        self._has_begun = True
 
     def search(self, even_if_early: bool) -> None:
         if even_if_early or time.monotonic() >= self._next_search:
             began = time.monotonic()
-            self._find(_SEARCH_SECONDS, earlier_until=self._began)
+            self._find(_SEARCH_SECONDS, is_earlier=False)
             pause = (time.monotonic() - began) * _PAUSE_FOR_EACH_SECOND_OF_SEARCH
             self._next_search = time.monotonic() + min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
@@ -89,19 +88,20 @@ class FoundFiles:
             own = [each for each in scalars if not 0 < each.time < self._began]
             yield "events", self._tags.rows(file, own)
 
-    def _find(self, seconds: float, earlier_until: float) -> None:
+    def _find(self, seconds: float, is_earlier: bool) -> None:
+        """`is_earlier` says that all of it is from before the command."""
         found = self._search.files(self._began, seconds)
         for path, status in sorted(found.items(), key=lambda each: each[1].st_mtime_ns):
             is_known = path in self._ignored or path in self._events or path in self._tables
-            if stat.S_ISREG(status.st_mode) and not is_known:
+            counts = is_earlier or status.st_mtime >= self._began
+            if counts and stat.S_ISREG(status.st_mode) and not is_known:
                 with suppress(OSError):
-                    self._follow(path, status, is_earlier=status.st_mtime < earlier_until)
+                    self._follow(path, status, is_earlier)
 
     def _follow(self, path: str, status: os.stat_result, is_earlier: bool) -> None:
         name = os.path.basename(path)
         if name == _STATE:
-            if not (is_earlier and self._has_begun):
-                self._state.note(path, status.st_mtime_ns, status.st_size)
+            self._state.note(path, status.st_mtime_ns, status.st_size)
         elif _EVENTS in name:
             from .events import EventFile
 
