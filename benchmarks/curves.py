@@ -45,8 +45,6 @@ def rows(backend):
             sleep_until(warm + WINDOW)
             after = service.requests, service.storage_reads
             seen = check_still_waiting(seen.result())
-        for job in real:
-            job.open_backend().cancel(job.job)
     requests, reads = (
         (end - start) * 60 / WINDOW for start, end in zip(before, after, strict=True)
     )
