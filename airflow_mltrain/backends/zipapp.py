@@ -9,12 +9,20 @@ _SOURCE = Path(__file__).parents[1] / "launcher"
 # Not our own name: the image may hold another release of this package.
 _PACKAGE = "mltrain_launcher"
 _ENTRY_POINT = f"""\
-import gc, signal, sys
+import gc, signal, sys, zipimport
 if sys.version_info < (3, 8):
     sys.exit("mltrain: The launcher needs Python 3.8+. Use a newer image, or launcher=False.")
 
 # Until there is a handler. A container's first process would otherwise lose the signal.
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+
+class Importer(zipimport.zipimporter):
+    def get_filename(self, name):
+        # Python's own compiles the module to learn this, and then again to run it.
+        file = name.rpartition(".")[2] + ("/__init__.py" if self.is_package(name) else ".py")
+        return self.archive + "/" + self.prefix + file
+
+sys.path_hooks.insert(0, Importer)
 gc.disable()
 from {_PACKAGE}.main import main
 gc.enable()

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import pytest
 from airflow_mltrain.backends.zipapp import launcher_zipapp
 from airflow_mltrain.launcher.protocol import paths
 from airflow_mltrain.launcher.protocol.plan import Location, Plan
-from airflow_mltrain.launcher.protocol.report import Report
+from airflow_mltrain.launcher.protocol.report import ACTIVITY_PREFIX, Report
 from tests.launcher.simulation import World
 from tests.support.network import GUARD_ENV
 from tests.support.servers import eventually
@@ -58,7 +59,9 @@ class Run:
 
     @property
     def log(self):
-        return (self.folder / "stdout").read_text(errors="replace")
+        """Less the lines of activity, which Airflow does not show."""
+        printed = (self.folder / "stdout").read_text(errors="replace")
+        return re.sub(f"{ACTIVITY_PREFIX}.*\n", "", printed)
 
     @property
     def report(self):

@@ -217,7 +217,8 @@ def test_the_plan_may_come_in_a_variable_that_the_command_does_not_see(zipapp):
     done = subprocess.run(
         [oldest_python(), zipapp], env={"MLTRAIN_PLAN": plan}, capture_output=True
     )
-    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, b"unset")
+    shown = [line for line in done.stdout.splitlines() if not line.startswith(b"##mltrain")]
+    assert (done.returncode, shown[-1]) == (0, b"unset")
 
 
 def test_a_plan_of_another_version_is_refused(zipapp):

@@ -13,7 +13,8 @@ from ..stores import Store
 from .board import FILE, MARKS, Row
 
 LARGEST = 512 * 2**20
-_CHUNK = re.compile(r"(?P<attempt>\d+)\.(?P<instance>[\w-]*)\.(?P<number>\d+)\.jsonl")
+_CHUNK = re.compile(r"(?P<attempt>\d+)\.(?P<instance>[\w-]*)\.(?P<number>\d+)\.v1\.jsonl")
+"""Its name holds its version."""
 _LINE = re.compile(rb'\["(\w+)", (\{.*\})\]\n')
 _LONGEST_LINE = 2**20
 _BLOCK = 2**20
@@ -76,7 +77,7 @@ class Series:
             series.seek(self._stored)
             for start in range(self._stored, size, _BLOCK):
                 chunk.write(series.read(min(_BLOCK, size - start)))
-        name = f"{attempt:04d}.{self._instance}.{self._chunks:06d}.jsonl"
+        name = f"{attempt:04d}.{self._instance}.{self._chunks:06d}.v1.jsonl"
         (record / paths.metric_chunks(self._generation)).move_file(self._draft, name)
         self._stored, self._chunks = size, self._chunks + 1
 
