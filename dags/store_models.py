@@ -9,10 +9,11 @@ With no lake, it makes up some sales on this machine. To fill in a past week:
 
 import random
 import tempfile
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, timedelta
 from pathlib import Path
 
 from airflow.sdk import DAG, Param, Variable, task
+from airflow.timetables.trigger import CronTriggerTimetable
 
 from airflow_mltrain import Input, K8sTrainingJob, PreviousOutput
 
@@ -51,8 +52,8 @@ with DAG(
     "store_models",
     doc_md=__doc__,
     tags=["mltrain"],
-    schedule="@daily",
-    start_date=datetime(2025, 1, 1, tzinfo=UTC),
+    # With "@daily", the first trigger unpauses the DAG, and so starts last midnight's run too.
+    schedule=CronTriggerTimetable("0 0 * * *", timezone="UTC", run_immediately=timedelta(0)),
     max_active_runs=1,  # So that last night's models are there when tonight's start.
     params={
         "lake": Param(None, type=["null", "string"], title="Sales", description="A URL or a path."),

@@ -9,12 +9,13 @@ from airflow.sdk import DAG, Param, task
 
 from airflow_mltrain import ProvisionPool, ScaleToZero, StageData, SubmitBatchTask, best_trial
 
+NUMBER = r"(?=[0.]*[1-9])\d*\.?\d+([eE][-+]?\d+)?"  # Above zero.
+
 
 @task
 def settings(params=None):
-    return [
-        {"LEARNING_RATE": rate, "EPOCHS": params["epochs"]} for rate in params["learning_rates"]
-    ]
+    rates = [rate.strip() for rate in params["learning_rates"]]
+    return [{"LEARNING_RATE": rate, "EPOCHS": params["epochs"]} for rate in rates if rate]
 
 
 @task(trigger_rule="all_done")
@@ -30,9 +31,10 @@ with DAG(
         "learning_rates": Param(
             ["0.0001", "0.001", "0.01"],
             type="array",
-            minItems=1,
+            items={"type": "string", "pattern": f"^ *({NUMBER})? *$"},
+            contains={"pattern": NUMBER},
             title="Learning rates",
-            description="One on each line.",
+            description="One on each line, like 0.005 or 1e-4.",
         ),
         "epochs": Param(15, type="integer", minimum=1, maximum=1000, title="Epochs"),
     },

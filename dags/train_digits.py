@@ -3,22 +3,31 @@
 It runs on this machine as it is. For Azure Batch, change the connection and the storage.
 """
 
-from datetime import UTC, datetime
+from datetime import timedelta
 
 from airflow.sdk import DAG, Param
+from airflow.timetables.trigger import CronTriggerTimetable
 
 from airflow_mltrain import ProvisionPool, ScaleToZero, StageData, SubmitBatchTask, WaitForTask
 
 with DAG(
     "train_digits",
-    schedule="@daily",
-    start_date=datetime(2026, 1, 1, tzinfo=UTC),
+    # With "@daily", the first trigger unpauses the DAG, and so starts last midnight's run too.
+    schedule=CronTriggerTimetable("0 0 * * *", timezone="UTC", run_immediately=timedelta(0)),
     catchup=False,
     doc_md=__doc__,
     tags=["mltrain"],
     params={
         "epochs": Param(20, type="integer", minimum=1, maximum=1000, title="Epochs"),
-        "learning_rate": Param(0.005, type="number", exclusiveMinimum=0, title="Learning rate"),
+        # Text, since Airflow's number field drops the "e-" of 1e-4.
+        "learning_rate": Param(
+            "0.005",
+            type=["string", "number"],
+            exclusiveMinimum=0,
+            pattern=r"^ *(?=[0.]*[1-9])\d*\.?\d+([eE][-+]?\d+)? *$",
+            title="Learning rate",
+            description="A number above zero, like 0.005 or 1e-4.",
+        ),
         "conn_id": Param(
             "local", type="string", title="Connection", description="Or an Azure Batch connection."
         ),

@@ -49,7 +49,8 @@ def test_the_five_step_example_trains_a_good_model(airflow, deferrable):
 
 
 def test_the_sweep_picks_the_best_model_although_a_trial_failed(airflow):
-    run = airflow.trigger("sweep_digits", learning_rates=["0.00001", "fast", "0.005"], epochs=10)
+    rates = ["0.00001", "1e999", "0.005"]  # The form takes the second, and the trainer does not.
+    run = airflow.trigger("sweep_digits", learning_rates=rates, epochs=10)
 
     assert run.wait() == "success"
 
