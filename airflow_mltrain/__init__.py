@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from airflow_mltrain.model.errors import TrainingFailed
-    from airflow_mltrain.model.results import best_trial
     from airflow_mltrain.operators.account import ProvisionBatchAccount
     from airflow_mltrain.operators.batch import SubmitBatchTask
     from airflow_mltrain.operators.filesystem import DeleteFilesystem, ProvisionFilesystem
@@ -13,6 +12,7 @@ if TYPE_CHECKING:
     from airflow_mltrain.operators.kubernetes import K8sTrainingJob
     from airflow_mltrain.operators.pool import ProvisionPool, ScaleToZero
     from airflow_mltrain.operators.staging import StageData
+    from airflow_mltrain.operators.trials import best_trial
     from airflow_mltrain.operators.vertex import VertexTrainingJob
     from airflow_mltrain.sensors import WaitForTask
 
@@ -48,7 +48,7 @@ _HOMES = {
     "TrainingFailed": "model.errors",
     "VertexTrainingJob": "operators.vertex",
     "WaitForTask": "sensors",
-    "best_trial": "model.results",
+    "best_trial": "operators.trials",
 }
 
 

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
 
-from .directions import direction
+from .choices import Choice
+from .directions import Direction, direction
 from .errors import BadArgument
 from .formats import Format, Json
 
@@ -43,23 +44,13 @@ class Deletion(Format, frozen=True):
     exported: str | None = None
 
 
-def best_trial(
+def choose_trial(
     results: Iterable[Mapping[str, Any] | None] | None,
     metric: str,
-    mode: Literal["max", "min"] | None = None,
-    at: Literal["last", "best"] = "last",
-) -> dict[str, Any]:
-    """Give the result with the best value of `metric`. Of equals, the first wins.
-
-    Trials that failed, or whose value is missing or not finite, are passed over. Call it in a task
-    with `trigger_rule="all_done"`, so that it runs when some trials failed.
-
-    :param results: The output of a mapped training task.
-    :param metric: A name in the results' `metrics`.
-    :param mode: `"max"` or `"min"`. By default the name decides: `"min"` for one like `loss`,
-        `error` or `rmse`, and otherwise `"max"`.
-    :param at: Whether a trial counts by its `"last"` value, or by the `"best"` that it reached.
-    """
+    mode: Direction | None,
+    at: Literal["last", "best"],
+) -> tuple[dict[str, Any], Choice]:
+    """What `best_trial` decides."""
     if mode not in ("max", "min", None):
         raise BadArgument("mode", mode, "is neither 'max' nor 'min'.")
     if at not in ("last", "best"):
@@ -68,7 +59,8 @@ def best_trial(
     trials = [_checked(result) for result in given if result is not None]
     if not trials:
         raise BadArgument("results", [], "holds no trial that succeeded.", "See the trials' logs.")
-    choose = max if (mode or direction(metric) or "max") == "max" else min
+    way = mode or direction(metric) or "max"
+    choose = max if way == "max" else min
     score = partial(_last, metric) if at == "last" else partial(_best, metric, choose)
     scored = [trial for trial in trials if _is_score(score(trial))]
     if not scored:
@@ -79,7 +71,16 @@ def best_trial(
     if mode is None:
         extreme = "highest" if choose is max else "lowest"
         log.info("Taking the trial with the %s %s. Pass mode= to choose.", extreme, metric)
-    return dict(choose(scored, key=score))
+    best = choose(scored, key=score)
+    return dict(best), Choice(
+        metric=metric,
+        mode=way,
+        at=at,
+        score=score(best),
+        last=last if _is_score(last := _last(metric, best)) else None,
+        map_index=best.get("map_index", -1),
+        output_uri=best.get("output_uri"),
+    )
 
 
 def best_of(ranges: Mapping[str, Sequence[float]]) -> dict[str, float]:

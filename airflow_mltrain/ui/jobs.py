@@ -1,107 +1,97 @@
-"""Decides what to show of each job, from what its tasks last said and from their own states."""
+"""Finds each training of a run, and its state, from what its tasks last said and from their own."""
 
-import json
-import math
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from airflow_mltrain import backends
-from airflow_mltrain.lifecycle.curves import Points
+from msgspec.structs import replace
+
 from airflow_mltrain.lifecycle.progress import Progress
-from airflow_mltrain.lifecycle.verdict import ADVICE
-from airflow_mltrain.model.directions import Direction, direction
 from airflow_mltrain.model.formats import Unreadable
-from airflow_mltrain.storage.consoles import output_page
+from airflow_mltrain.model.results import Result
 
-MOST_POINTS_IN_A_RUN = 50_000
+from .tasks import ABOUT_TO_START, ENDED, Task, TaskKey
 
-_ENDED = ("success", "failed", "skipped", "upstream_failed", "removed")
-_ABOUT_TO_START = (None, "scheduled", "queued", "restarting")
-_ADVICE = {reason.value: advice for reason, advice in ADVICE.items()}
-
-
-class Task(NamedTuple):
-    """A task instance, as Airflow knows it."""
-
-    task_id: str
-    map_index: int = -1
-    state: str | None = None
-    ended: float | None = None
-    is_resuming: bool = False
-    """Whether it comes back from a trigger, rather than starts a new try."""
-    progress: object = None
+_FROM_A_RESULT = (
+    *("output_uri", "metrics", "best_metrics", "warnings"),
+    *("attempts", "node_seconds", "cost"),
+)
 
 
 @dataclass
-class JobRow:
+class Job:
     task_id: str
     map_index: int
     state: str
-    reporter: tuple[str, int]
-    """The task instance whose log tells the most."""
-    detail: str = ""
-    map_key: str | None = None
-    reason: str | None = None
-    advice: str | None = None
-    name: str | None = None
-    backend: str | None = None
-    nodes: int | None = None
+    reporter: Task
+    """The task instance that tells the most."""
+    progress: Progress | None = None
+    until: float = 0
+    """The time up to which it is counted."""
     attempts: int | None = None
     node_seconds: float | None = None
     cost: float | None = None
-    env: dict[str, str] = field(default_factory=dict)
-    hyperparameters: dict[str, str] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
-    metrics: dict[str, float | str] = field(default_factory=dict)
-    directions: dict[str, Direction] = field(default_factory=dict)
-    """For each metric whose name tells whether less or more is better."""
-    axis: str | None = None
-    curves: Points = field(default_factory=dict)
-    console_url: str | None = None
-    output_uri: str | None = None
-    output_url: str | None = None
+    metrics: dict[str, object] = field(default_factory=dict)
+    may_bill: bool = False
+    """Whether it was live when its last task stopped following it, and has time left."""
+
+    @property
+    def key(self) -> TaskKey:
+        return self.task_id, self.map_index
 
 
-def jobs_of(tasks: Sequence[Task], now: float) -> list[JobRow]:
+def jobs_of(tasks: Sequence[Task], now: float) -> list[Job]:
     """Give one job for each training task. A `WaitForTask` speaks for the task that submitted."""
     reports: dict[object, list[tuple[Task, Progress]]] = defaultdict(list)
-    silent: list[Task] = []
+    silent: list[tuple[Task, Progress | None]] = []
     for task in tasks:
-        if progress := _current_progress(task):
-            reports[progress.key].append((task, progress))
+        progress = _read(task)
+        if progress and _is_current(task, progress):
+            reports[progress.key].append((task, _completed(progress, task)))
         elif not _spoke_for_another(task):
-            silent.append(task)
+            silent.append((task, progress))
     jobs = [_reported(*_best_informed(each), now) for each in reports.values()]
-    known = {(job.task_id, job.map_index) for job in jobs}
-    jobs += [_unreported(task) for task in silent if (task.task_id, task.map_index) not in known]
+    known = {job.key for job in jobs}
+    jobs += [_unreported(task, earlier) for task, earlier in silent if task.key not in known]
     order = {name: rank for rank, name in enumerate(dict.fromkeys(t.task_id for t in tasks))}
-    return sorted(jobs, key=lambda job: (order.get(job.task_id, -1), job.task_id, job.map_index))
+    return sorted(jobs, key=lambda job: (order.get(job.task_id, -1), *job.key))
 
 
-def thin_curves(jobs: Sequence[JobRow]) -> None:
-    """Keep a large sweep light enough to poll and draw. Each curve keeps both its ends."""
-    total = sum(len(curve) for job in jobs for curve in job.curves.values())
-    if (stride := math.ceil(total / MOST_POINTS_IN_A_RUN)) > 1:
-        for job in jobs:
-            job.curves = {name: each[:-1:stride] + each[-1:] for name, each in job.curves.items()}
-
-
-def _current_progress(task: Task) -> Progress | None:
+def _read(task: Task) -> Progress | None:
     try:
-        progress = Progress.read(task.progress)
+        return said if isinstance(said := task.progress, Progress) else Progress.read(said)
     except Unreadable:
         return None
-    # Airflow deletes a task's XComs only when its next try starts.
-    if task.state in _ABOUT_TO_START and not task.is_resuming:
+
+
+def _is_current(task: Task, progress: Progress) -> bool:
+    """Airflow deletes a task's XComs only when its next try starts."""
+    if task.state in ABOUT_TO_START and not task.is_resuming:
         is_between_pokes = task.state is not None and progress.state != "submitted"
-        return progress if is_between_pokes and not progress.is_final else None
-    return progress
+        return is_between_pokes and not progress.is_final
+    return task.state != "upstream_failed"
+
+
+def _completed(progress: Progress, task: Task) -> Progress:
+    """A task that has returned saw its job succeed. One that a person marked returns nothing."""
+    if task.returned is None:
+        return progress
+    end = task.ended or progress.updated
+    node_seconds, cost = progress.spent(end)
+    progress = replace(progress, node_seconds=node_seconds, cost=cost, running_since=None)
+    with suppress(Unreadable):  # A custom XCom backend leaves only a reference.
+        result = Result.read(task.returned)
+        progress = replace(progress, **{name: getattr(result, name) for name in _FROM_A_RESULT})
+    last = [replace(each, ending="succeeded") for each in progress.jobs[-1:]]
+    jobs = [*progress.jobs[:-1], *last]
+    return replace(progress, state="succeeded", detail="", jobs=jobs)
 
 
 def _spoke_for_another(task: Task) -> bool:
-    said = task.progress
+    if isinstance(said := task.progress, Progress):
+        return said.task_id != task.task_id
     return isinstance(said, dict) and said.get("task_id", task.task_id) != task.task_id
 
 
@@ -113,77 +103,49 @@ def _best_informed(reports: list[tuple[Task, Progress]]) -> tuple[Task, Progress
     )
 
 
-def _reported(task: Task, progress: Progress, now: float) -> JobRow:
+def _reported(task: Task, progress: Progress, now: float) -> Job:
     state: str = progress.state
-    detail, until = " ".join([progress.detail, *progress.warnings]).strip(), now
+    until = now
     if state == "submitted":
-        detail = "No task has reported on it since. A WaitForTask follows it."
-    elif not progress.is_final and task.state in (*_ENDED, "up_for_retry"):
-        state, until = "unknown", task.ended or progress.updated
-        detail = f"It was {progress.state} when its task stopped following it, as {task.state}."
-    elif state == "succeeded" and task.state == "failed":
-        detail = "Its task failed all the same."
-    running = 0.0
-    if progress.running_since is not None:
-        running = max(0.0, until - progress.running_since) * progress.nodes
-    cost = progress.cost
-    if cost is not None and progress.price_per_hour:
-        cost += progress.price_per_hour * running / 3600
-    advice = progress.advice or _ADVICE.get(progress.reason or "")
-    curves = {name: curve for name, curve in progress.curves.points.items() if curve}
-    final = {name: _cell(value) for name, value in progress.metrics.items()}
-    metrics = {**{name: curve[-1][1] for name, curve in curves.items()}, **final}
-    output = progress.output_uri if state == "succeeded" else None
-    return JobRow(
+        until = progress.updated
+    elif task.state in (*ENDED, "up_for_retry"):
+        state, until = state if progress.is_final else "unknown", task.ended or progress.updated
+    elif state == "running" and _phase(progress) == "held":
+        state = "held"
+    drawn = {name: curve[-1][1] for name, curve in progress.curves.points.items() if curve}
+    return Job(
         progress.task_id,
         progress.map_index,
         state,
-        (task.task_id, task.map_index),
-        detail=detail,
-        map_key=progress.map_key,
-        reason=progress.reason,
-        advice="Airflow will try again." if task.state == "up_for_retry" else advice,
-        name=progress.job,
-        backend=progress.backend,
-        nodes=progress.nodes,
-        attempts=progress.attempts,
-        node_seconds=progress.node_seconds + running,
-        cost=cost,
-        env=progress.env,
-        hyperparameters={name: _text(each) for name, each in progress.hyperparameters.items()},
-        labels=progress.labels,
-        metrics=metrics,
-        directions={name: way for name in metrics if (way := direction(name))},
-        axis=progress.curves.axis,
-        curves=curves,
-        console_url=backends.job_page(progress.backend, progress.url),
-        output_uri=output,
-        output_url=output_page(progress.backend, progress.output_uri),
+        task,
+        progress,
+        until,
+        progress.attempts,
+        *progress.spent(until),
+        progress.labels,
+        {**drawn, **progress.metrics},
+        may_bill=state == "unknown" and (progress.expires is None or now < progress.expires),
     )
 
 
-def _unreported(task: Task) -> JobRow:
-    if task.state in _ABOUT_TO_START:
-        state, detail = "pending", ""
-    elif task.state in ("skipped", "upstream_failed", "removed"):
-        state, detail = "skipped", f"Its task is {task.state}."
-    elif task.progress is not None:
-        state, detail = "unknown", f"Its task is {task.state}, and its report cannot be read."
-    elif task.state in ("failed", "up_for_retry"):
-        state, detail = "failed", "The task failed before it reported a job. Its log says why."
-    elif task.state == "success":
-        state, detail = "unknown", "Its task succeeded, but left no report."
+def _phase(progress: Progress) -> str | None:
+    phases = progress.jobs[-1].phases if progress.jobs else []
+    return phases[-1][0] if phases else None
+
+
+def _unreported(task: Task, earlier: Progress | None) -> Job:
+    if task.state in ABOUT_TO_START:
+        state = "pending"
+    elif task.state in ("skipped", "removed"):
+        state = "skipped"
+    elif task.state == "upstream_failed":
+        state = task.state
+    elif task.progress is not None or task.state == "success":
+        state = "unknown"
     else:
-        state, detail = "starting", ""
-    advice = "Airflow will try again." if task.state == "up_for_retry" else None
-    return JobRow(task.task_id, task.map_index, state, task[:2], detail, advice=advice)
-
-
-def _text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-
-
-def _cell(value: object) -> float | str:
-    if isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e308:
-        return value
-    return str(value)[:200]
+        state = "failed" if task.state in ("failed", "up_for_retry") else "starting"
+    job = Job(task.task_id, task.map_index, state, task)
+    if earlier:  # A clear gives no money back.
+        job.attempts, job.labels = earlier.attempts, earlier.labels
+        job.node_seconds, job.cost = earlier.spent(earlier.updated)
+    return job

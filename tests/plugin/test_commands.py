@@ -20,14 +20,12 @@ with DAG("spooled"):
 """
 READS_THE_PAGE = """
 import json, sys
-from dataclasses import asdict
 from datetime import UTC, datetime
-from airflow_mltrain.ui import database, jobs
+from airflow_mltrain.ui import database, jobs, rows
 
-since = datetime.fromtimestamp(0, UTC)
-(run,) = database.recent_runs(database.training_dags(since), since, 0, 10)
+(run,) = database.recent_runs(datetime.fromtimestamp(0, UTC))
 with open(sys.argv[1], "w") as file:
-    json.dump([asdict(job) for job in jobs.jobs_of(database.training_tasks(run), 0)], file)
+    json.dump(rows.rows(jobs.jobs_of(database.training_tasks(run), 0), (), {}), file)
 """
 
 
@@ -147,6 +145,6 @@ def test_the_page_shows_its_tasks_whether_or_not_they_have_reported(
     subprocess.run([sys.executable, "-c", READS_THE_PAGE, tmp_path / "page.json"], check=True)
 
     rows = {row["task_id"]: row for row in json.loads((tmp_path / "page.json").read_text())}
-    assert rows["silent"]["detail"].startswith("The task failed before it reported a job.")
+    assert rows["silent"]["detail"].startswith("There is no partition 'absent'.")
     shown = [rows["train"][name] for name in ("state", "backend", "console_url")]
     assert shown == ["succeeded", "spool", "https://spool.example/jobs"], output

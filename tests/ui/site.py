@@ -4,6 +4,7 @@ import contextlib
 import json
 import shutil
 from pathlib import Path
+from urllib.parse import quote, urlencode
 
 from tests.support import servers
 from tests.support.airflow import OBJECT_STORAGE_XCOMS, PASSWORD
@@ -27,6 +28,8 @@ def configure(airflow):
     # The harder case for the page: every value that goes through the backend is a file.
     airflow.configure(
         core={"xcom_backend": OBJECT_STORAGE_XCOMS},
+        workers={"max_failed_heartbeats": 100},  # So that a task outlives an outage.
+        mltrain={"max_log_size": "100KB"},
         common_io={
             "xcom_objectstorage_path": (airflow.home / "xcoms").as_uri(),
             "xcom_objectstorage_threshold": 0,
@@ -66,3 +69,31 @@ def sign_in(page, airflow, user="admin"):
     page.locator("input[name=password]").fill(PASSWORD)
     page.locator("[type=submit]").click()
     page.get_by_role("link", name="Training").wait_for()
+
+
+def frame_of(page):
+    return page.frame_locator("iframe[title=Training]")
+
+
+def open_tab(page, run):
+    page.goto(f"{run.airflow.url}/dags/{run.dag_id}/runs/{run.run_id}/plugin/training-jobs")
+    return frame_of(page)
+
+
+def open_alone(page, airflow, **query):
+    """Without Airflow around it, which takes seconds to load."""
+    page.goto(f"{airflow.url}/mltrain/?{urlencode(query, quote_via=quote)}")
+    return page
+
+
+def shown(run, **more):
+    query = {"dag_id": run.dag_id, "run_id": run.run_id, **more}
+    return run.airflow.api.get("/mltrain/api/run", params=query).raise_for_status().json()
+
+
+def points(curve):
+    return len(curve.get_attribute("points").split())
+
+
+def tile(view, name):
+    return view.locator(".tile", has=view.get_by_title(name, exact=True))

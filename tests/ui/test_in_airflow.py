@@ -11,20 +11,12 @@ from playwright.sync_api import expect
 import airflow_mltrain
 from tests.support.airflow import DagRun
 from tests.support.servers import eventually
+from tests.ui.site import open_tab, points, shown
 
 pytestmark = pytest.mark.xdist_group("ui")
 
 MARKUP = "<script>window.injected=1</script><img src=x>"
 STATIC = sorted(each.name for each in Path(airflow_mltrain.__path__[0], "ui/static").iterdir())
-
-
-def open_tab(page, run):
-    page.goto(f"{run.airflow.url}/dags/{run.dag_id}/runs/{run.run_id}/plugin/training-jobs")
-    return page.frame_locator("iframe[title=Training]")
-
-
-def points(curve):
-    return len(curve.get_attribute("points").split())
 
 
 def test_every_route_needs_a_sign_in(airflow):
@@ -46,6 +38,13 @@ def test_every_route_needs_a_sign_in(airflow):
     assert airflow.api.get("/mltrain/..%2Fapp.py").status_code == 404
 
 
+def test_a_browser_that_is_not_signed_in_is_told_so_in_words(airflow):
+    reply = httpx.get(f"{airflow.url}/mltrain/", headers={"Accept": "text/html"}, timeout=120)
+
+    assert (reply.status_code, reply.headers["content-type"][:9]) == (401, "text/html")
+    assert "sign in again" in reply.text
+
+
 @pytest.mark.parametrize(("user", "status"), [("admin", 200), ("outsider", 403), ("no_xcom", 403)])
 def test_a_user_sees_only_dags_whose_xcoms_they_may_read(airflow, sweep, user, status):
     client = airflow.client(user)
@@ -55,11 +54,20 @@ def test_a_user_sees_only_dags_whose_xcoms_they_may_read(airflow, sweep, user, s
         listed = client.get("/mltrain/api/runs", params=query)
         assert listed.status_code == 200
         assert ("awkward" in listed.text) == (status == 200)
+        # No other DAG has this label, or a job that runs.
+        assert ("note" in listed.json()["labels"]) == (status == 200)
+        assert ("running" in listed.json()["totals"]["states"]) == (status == 200)
 
 
 @pytest.mark.parametrize(
     ("path", "status"),
-    [("run?dag_id=awkward&run_id=none", 404), ("run?dag_id=&run_id=x", 403), ("runs?days=0", 422)],
+    [
+        ("run?dag_id=awkward&run_id=none", 404),
+        ("run?dag_id=&run_id=x", 403),
+        ("run?dag_id=awkward&run_id=x&opened=trial", 422),
+        ("run?dag_id=awkward&run_id=x&since=soon", 422),
+        ("runs?days=0", 422),
+    ],
 )
 def test_a_bad_request_is_refused(airflow, path, status):
     assert airflow.api.get(f"/mltrain/api/{path}").status_code == status
@@ -73,11 +81,6 @@ def test_links_are_there_while_a_job_runs_and_after_it_failed(airflow, sweep):
             "Cloud console": None,
             "Output": None,
         }
-
-
-def shown(run):
-    query = {"dag_id": run.dag_id, "run_id": run.run_id}
-    return run.airflow.api.get("/mltrain/api/run", params=query).raise_for_status().json()
 
 
 def test_polls_write_no_file_to_an_object_storage_xcom_backend(airflow, sweep):
@@ -101,15 +104,16 @@ def test_a_sweep_shows_its_trials_side_by_side_and_markup_as_text(page, sweep):
 
     failed = tab.get_by_role("rowgroup", name="trial 1")
     expect(failed.locator(".badge")).to_have_text("failed")
-    expect(failed.locator(".why")).to_contain_text(re.compile("exit_code.*3.*clear the task"))
-    expect(tab.get_by_role("rowgroup", name="no_code")).to_contain_text("before it reported a job")
+    expect(failed.locator(".why")).to_contain_text(re.compile("exit_code.*3.*clear the task", re.S))
+    expect(failed.locator("pre")).to_contain_text(f"KeyError: {MARKUP}")
+    expect(tab.get_by_role("rowgroup", name="no_code")).to_contain_text("code='missing'")
     expect(tab.locator("th.setting")).to_have_text(["RATE", "NOTE"])
     expect(tab.get_by_role("img", name="loss by step").locator("polyline")).to_have_count(2)
 
     failed.get_by_role("button", name="Details").click()
-    expect(failed.locator(".facts")).to_contain_text(f"label note{MARKUP}")
+    expect(failed.get_by_role("group", name="Settings")).to_contain_text(f"label note{MARKUP}")
     expect(failed.locator("td.setting")).to_have_text(["2", f"2{MARKUP}"])
-    expect(tab.locator("h3")).to_have_text(["loss", MARKUP])
+    expect(tab.locator("section > .charts h3")).to_have_text(["loss", MARKUP])
     tab.get_by_role("img", name="loss by step").hover()
     expect(tab.get_by_role("tooltip")).to_contain_text(f"NOTE=2{MARKUP}")
     expect(tab.locator("main script, main img")).to_have_count(0)
@@ -125,11 +129,12 @@ def test_a_sweep_shows_its_trials_side_by_side_and_markup_as_text(page, sweep):
     page.wait_for_url(f"**/team/airflow/dags/awkward/runs/{sweep.run_id}/tasks/trial/mapped/1")
 
 
-def test_hyperparameters_tell_trials_apart_and_the_best_goes_by_the_metrics_name(page, sweep):
+def test_hyperparameters_tell_trials_apart_and_name_the_best(page, sweep):
     run = shown(sweep)
     for job in run["jobs"]:
-        job["state"] = "succeeded"
         job["hyperparameters"]["RATE"] = f"0.{job['map_index']}"
+    best = {"task_id": "trial", "map_index": 0, "metric": "loss", "value": 0.3, "is_main": True}
+    run["picks"] = [best]
     page.route("**/mltrain/api/run?*", lambda route: route.fulfill(json=run))
 
     tab = open_tab(page, sweep)
@@ -176,7 +181,7 @@ def test_the_training_page_leads_to_a_run_and_follows_airflows_theme(airflow, pa
     page.get_by_role("link", name="Training").click()
     frame = page.frame_locator("iframe[title=Training]")
     expect(frame.get_by_role("row", name=sweep.run_id)).to_contain_text("2 failed, 1 running")
-    frame.get_by_role("link", name="awkward").click()
+    frame.get_by_role("row", name=sweep.run_id).get_by_role("link").click()
     expect(frame.get_by_role("rowheader", name="trial")).to_have_count(2)
 
     expect(frame.locator("html")).to_have_css("color-scheme", "light")
@@ -191,6 +196,10 @@ def test_the_example_runs_from_its_form_and_shows_its_curves(airflow, page):
     page.get_by_role("button", name="Trigger").first.click()
     form = page.get_by_role("dialog")
     form.locator("input[name=element_epochs]").fill("7")
+    rate = form.locator("[name=element_learning_rate]")
+    rate.clear()
+    rate.press_sequentially("1e-4")
+    rate.blur()
     with page.expect_response(lambda reply: reply.request.method == "POST") as triggered:
         form.get_by_role("button", name="Trigger").click()
     run = DagRun(airflow, "train_digits", triggered.value.json()["dag_run_id"])
@@ -201,10 +210,14 @@ def test_the_example_runs_from_its_form_and_shows_its_curves(airflow, page):
 
     tab = page.frame_locator("iframe[title=Training]")
     expect(tab.locator("tbody .badge")).to_have_text(["succeeded"])
-    expect(tab.locator(".chip").first).to_have_text("EPOCHS=7")
+    expect(tab.locator(".chip")).to_have_text(["EPOCHS=7", re.compile(r"RATE=(1e-4|0\.0001)$")])
     for name in ("loss", "accuracy"):
         assert points(tab.get_by_role("img", name=f"{name} by epoch").locator("polyline")) == 7
     tab.get_by_role("button", name="Details").click()
     stored = Path(run.xcom("wait", "output_uri").removeprefix("file://"))
-    expect(tab.locator(".facts")).to_contain_text(json.loads(stored.read_text()))
+    facts = tab.get_by_role("group", name="Job and data")
+    expect(facts).to_contain_text(json.loads(stored.read_text()))
+    expect(facts).to_contain_text(re.compile("Input data.*digits.*fingerprint"))
+    phases = tab.get_by_role("group", name="Timeline").get_by_role("listitem")
+    expect(phases).to_contain_text(["fetching", "training"])
     assert run.run_id in airflow.client("outsider").get("/mltrain/api/runs").text

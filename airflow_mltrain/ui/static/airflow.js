@@ -8,6 +8,8 @@ export function followTheme() {
   const apply = () => {
     const dark = host ? host.documentElement.classList.contains("dark") : system.matches;
     document.documentElement.classList.toggle("dark", dark);
+    const behind = host && getComputedStyle(host.documentElement).backgroundColor;
+    if (behind) document.documentElement.style.setProperty("--page", behind);
   };
   system.addEventListener("change", apply);
   if (host) {
@@ -24,6 +26,15 @@ export function timeZone() {
   } catch {
     return undefined;
   }
+}
+
+export function followTimeZone(redraw) {
+  addEventListener("storage", (event) => event.key === "timezone" && redraw());
+}
+
+export function signInPage() {
+  const next = encodeURIComponent((host ?? document).location.href);
+  return `${root}api/v2/auth/login?next=${next}`;
 }
 
 export function runPage({ dag_id, run_id }) {

@@ -1,154 +1,104 @@
-// One metric's curves, in SVG.
+// Curves on two axes, in SVG.
 
 import { html, svg } from "./dom.js";
 import { metric } from "./format.js";
-import { linearScale, logScale, stepScale, tickText } from "./scale.js";
+import { readable } from "./readings.js";
+import { linearScale, stepScale, tickText } from "./scale.js";
 
-const MARGIN = { top: 10, right: 14, bottom: 24 };
+const MARGIN = { top: 12, right: 14, bottom: 24 };
 const DIGIT_WIDTH = 6.6;
-const MOST_IN_A_TOOLTIP = 10;
-
-// Where the pointer is, so that a tooltip outlives the redraw of a live chart.
-let pointer = null;
-
-const nearest = (items, distance) => items.reduce((a, b) => (distance(b) < distance(a) ? b : a));
+const MOST_DOTS = 40;
 
 function axes(x, y, box) {
   return [
-    y.ticks.map((tick) => [
-      svg("line", {
-        class: "grid",
-        x1: box.left,
-        x2: box.right,
-        y1: y.place(tick),
-        y2: y.place(tick),
-      }),
-      svg("text", { class: "tick y", x: box.left - 8, y: y.place(tick) }, tickText(tick)),
-    ]),
-    x.ticks.map((tick) =>
-      svg("text", { class: "tick x", x: x.place(tick), y: box.bottom + 18 }, tickText(tick)),
-    ),
+    y.ticks.map((tick) => {
+      const level = y.place(tick);
+      return [
+        svg("line", { class: "grid", x1: box.left, x2: box.right, y1: level, y2: level }),
+        svg("text", { class: "tick y", x: box.left - 8, y: level }, tickText(tick)),
+      ];
+    }),
+    x.ticks.map((tick) => {
+      const text = (x.tickText ?? tickText)(tick);
+      return svg("text", { class: "tick x", x: x.place(tick), y: box.bottom + 18 }, text);
+    }),
   ];
 }
 
-function curve({ id, colour, points, state }, x, y) {
-  const placed = points.map(([step, value]) => [
-    x.place(step).toFixed(1),
-    y.place(value).toFixed(1),
-  ]);
-  const [cx, cy] = placed.at(-1);
+function resumeMark(left, box, isNamed) {
   return svg(
     "g",
-    { class: "series", "data-trial": id, style: { color: colour } },
-    svg("polyline", { points: placed.join(" ") }),
-    state === "running" && svg("circle", { class: "live", cx, cy, r: 7 }),
-    svg("circle", { cx, cy, r: 3 }),
+    { class: "resume" },
+    svg("line", { x1: left, x2: left, y1: box.top, y2: box.bottom }),
+    isNamed && svg("text", { x: Math.min(left, box.right - 10), y: box.top - 4 }, "resumed"),
   );
 }
 
-/** Gives the step that is nearest the pointer, and the values there of the nearest curves. */
-function readings(series, x, y, at) {
-  const away = ([step]) => Math.abs(x.place(step) - at.x);
-  const all = series.map((each) => ({ ...each, point: nearest(each.points, away) }));
-  const [step] = nearest(all, (each) => away(each.point)).point;
-  const rise = (each) => Math.abs(y.place(each.point[1]) - at.y);
-  const found = all
-    .filter(({ points }) => points[0][0] <= step && step <= points.at(-1)[0])
-    .sort((a, b) => rise(a) - rise(b))
-    .slice(0, MOST_IN_A_TOOLTIP);
-  return { step, found: found.sort((a, b) => b.point[1] - a.point[1]) };
+/** `stretches` are the parts of `points` between which nothing is known. */
+function curve(series, chart) {
+  const { id, colour, points, stretches = [points], resumes = [], state, isFaint } = series;
+  const { x, y, box, hasDots, namesResumes } = chart;
+  const place = ([step, value]) => [x.place(step).toFixed(1), y.place(value).toFixed(1)];
+  const dot = (point, more) => {
+    const [cx, cy] = place(point);
+    return svg("circle", { cx, cy, r: 3, ...more });
+  };
+  const alone = stretches.filter((each) => each.length === 1).flat();
+  const dotted = hasDots && points.length <= MOST_DOTS ? points : [...alone, points.at(-1)];
+  const marks = resumes.map(x.place).filter((left) => box.left <= left && left <= box.right);
+  return svg(
+    "g",
+    { class: isFaint ? "series faint" : "series", "data-trial": id, style: { color: colour } },
+    marks.map((left, index) => resumeMark(left, box, namesResumes && index === marks.length - 1)),
+    stretches.map((each) => svg("polyline", { points: each.map(place).join(" ") })),
+    state === "running" && dot(points.at(-1), { class: "live", r: 7 }),
+    dotted.map((point) => dot(point)),
+  );
 }
 
-function tooltip(axis, step, found, left, width) {
-  const side = left < width / 2 ? { left: `${left + 12}px` } : { right: `${width - left + 12}px` };
-  const line = ({ colour, title, note, point }) => [
-    html("span", { class: "dot", style: { background: colour } }),
-    html("span", { class: "who" }, note || title),
-    html("b", {}, metric(point[1])),
-  ];
-  const heading = html("div", { class: "note" }, `${axis} ${metric(step)}`);
-  return html("div", { class: "tooltip", role: "tooltip", style: side }, heading, found.map(line));
-}
-
-function plot(area, { id, name, axis, series }, valueScale) {
+function plot(area, options) {
+  const { name, axis, series, xScale, yScale, includes, hasDots } = options;
   const { clientWidth: width, clientHeight: height } = area;
   const points = series.flatMap((each) => each.points);
   const box = { top: MARGIN.top, right: width - MARGIN.right, bottom: height - MARGIN.bottom };
-  const y = valueScale(
-    points.map(([, value]) => value),
-    box.bottom,
-    box.top,
-    5,
-  );
+  const values = [...points.map(([, value]) => value), ...includes];
+  const y = yScale(values, box.bottom, box.top, Math.round(height / 42));
   box.left = 14 + DIGIT_WIDTH * Math.max(3, ...y.ticks.map((tick) => tickText(tick).length));
-  const x = stepScale(
-    points.map(([step]) => step),
-    box.left,
-    box.right,
-    Math.max(2, width / 60),
-  );
-  const cursor = svg("g");
-  const overlay = html("div");
-
-  function showReadings() {
-    const { step, found } = readings(series, x, y, pointer);
-    const left = x.place(step);
-    cursor.replaceChildren(
-      svg("line", { class: "cursor", x1: left, x2: left, y1: box.top, y2: box.bottom }),
-      ...found.map(({ colour, point }) =>
-        svg("circle", {
-          class: "reading",
-          cx: x.place(point[0]),
-          cy: y.place(point[1]),
-          r: 4,
-          style: { fill: colour },
-        }),
-      ),
-    );
-    overlay.replaceChildren(tooltip(axis, step, found, left, width));
-  }
-
-  const on = {
-    pointermove(event) {
-      const { left, top } = area.getBoundingClientRect();
-      pointer = { id, x: event.clientX - left, y: event.clientY - top };
-      showReadings();
-    },
-    pointerleave() {
-      pointer = null;
-      cursor.replaceChildren();
-      overlay.replaceChildren();
-    },
-  };
-  const attributes = { width, height, on, role: "img", "aria-label": `${name} by ${axis}` };
-  const curves = series.map((each) => curve(each, x, y));
+  const steps = points.map(([step]) => step);
+  const x = xScale(steps, box.left, box.right, Math.max(2, width / 60));
+  const namesResumes = series.filter((each) => each.resumes?.length).length === 1;
+  const curves = series.map((each) => curve(each, { x, y, box, hasDots, namesResumes }));
+  const { cursor, overlay, restore } = readable(area, options, x, y, box);
+  const attributes = { width, height, role: "img", "aria-label": `${name} by ${axis}` };
   area.replaceChildren(svg("svg", attributes, axes(x, y, box), curves, cursor), overlay);
-  if (pointer?.id === id) showReadings();
+  restore();
 }
 
-export function chart(options) {
-  const { id, name, axis, series, isLogarithmic, toggleScale } = options;
-  const isPositive = series.every(({ points }) => points.every(([, value]) => value > 0));
-  const valueScale = isPositive && isLogarithmic ? logScale : linearScale;
-  const area = html("div", { class: "plot" });
+/** `includes` are values that the vertical axis must reach, and `extra` ends the caption. */
+export function chart(given) {
+  const options = {
+    note: given.axis && `by ${given.axis}`,
+    xScale: stepScale,
+    yScale: linearScale,
+    includes: [],
+    stepText: (step) => `${given.axis} ${metric(step)}`,
+    valueText: metric,
+    ...given,
+  };
+  const { id, name, note, series, extra } = options;
+  const area = html("div", {
+    class: "plot",
+    tabindex: 0,
+    role: "group",
+    "aria-label": `${name}: read its values with the arrow keys`,
+    "data-id": `chart ${id}`,
+  });
   const sizing = new ResizeObserver(() => {
     if (!area.isConnected) sizing.disconnect();
-    else if (area.clientWidth) plot(area, options, valueScale);
+    else if (area.clientWidth) plot(area, options);
   });
   if (series.length) sizing.observe(area);
-  const toggle = {
-    class: "toggle",
-    title: "Logarithmic scale",
-    "aria-pressed": String(isLogarithmic),
-    "data-id": `scale ${id}`,
-    on: { click: toggleScale },
-  };
-  const caption = html(
-    "figcaption",
-    {},
-    html("h3", { title: name }, name),
-    axis && html("span", { class: "note" }, `by ${axis}`),
-    isPositive && html("button", toggle, "log"),
-  );
+  const title = html("h3", { title: name }, name);
+  const caption = html("figcaption", {}, title, html("span", { class: "note" }, note), extra);
   return html("figure", {}, caption, area);
 }

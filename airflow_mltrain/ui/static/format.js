@@ -11,6 +11,7 @@ const UNITS = [
 
 export function duration(seconds) {
   if (seconds === null) return NONE;
+  if (seconds > 0 && seconds < 0.5) return "<1 s";
   let left = Math.round(seconds);
   const counts = UNITS.map(([unit, length]) => {
     const count = Math.floor(left / length);
@@ -29,11 +30,11 @@ export function duration(seconds) {
 /** With no symbol: the currency is that of `price_per_hour`, which only the user knows. */
 export function money(amount) {
   if (amount === null) return NONE;
-  const digits = amount > 0 && amount < 0.1 ? 4 : 2;
-  return amount.toLocaleString("en", {
-    minimumFractionDigits: digits,
-    maximumFractionDigits: digits,
-  });
+  const hasDigitsToLose = amount > 0 && amount < 0.1;
+  const digits = hasDigitsToLose
+    ? { minimumSignificantDigits: 2, maximumSignificantDigits: 2 }
+    : { minimumFractionDigits: 2, maximumFractionDigits: 2 };
+  return amount.toLocaleString("en", digits);
 }
 
 export function metric(value) {
@@ -44,10 +45,20 @@ export function metric(value) {
   return value.toPrecision(4);
 }
 
-export function moment(text) {
-  if (!text) return NONE;
-  const fields = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" };
-  return new Date(text).toLocaleString("en", { ...fields, hourCycle: "h23", timeZone: timeZone() });
+function dateText(time, fields) {
+  const options = { hourCycle: "h23", timeZone: timeZone() };
+  const year = (date) => date.toLocaleString("en", { ...options, year: "numeric" });
+  const date = new Date(time);
+  if (year(date) !== year(new Date())) options.year = "numeric";
+  return date.toLocaleString("en", { ...options, month: "short", day: "numeric", ...fields });
 }
 
-export const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
+export const day = (time) => dateText(time, {});
+
+export const moment = (time) =>
+  time ? dateText(time, { hour: "2-digit", minute: "2-digit" }) : NONE;
+
+export const zoneName = () => timeZone() ?? Intl.DateTimeFormat().resolvedOptions().timeZone;
+
+export const count = (number, noun) =>
+  `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;

@@ -1,67 +1,76 @@
 // Picks the view from the address, and keeps it fresh.
 
-import { followTheme } from "./airflow.js";
+import { currentQuery, followAddress, isTab } from "./address.js";
+import { followTheme, followTimeZone } from "./airflow.js";
 import { redraw } from "./dom.js";
+import { showPaused, showProblem } from "./notice.js";
 import { runView } from "./run.js";
 import { runsView } from "./runs.js";
 
 const LIVE_INTERVAL = 3000;
 const IDLE_INTERVAL = 20000;
 
-// Airflow 3.1 puts a run's id into the address as it is, with the "+" of its time zone.
-const query = new URLSearchParams(location.search.replaceAll("+", "%2B"));
-const showsOneRun = query.has("run_id");
 const main = document.querySelector("main");
-const problem = document.querySelector("#problem");
-let shownText;
+let view;
+let data = null;
+let shownText = null;
+let scrollWhenDrawn = null;
+let timer;
+let polls = 0;
 
 function draw() {
-  const view = showsOneRun ? runView : runsView;
-  redraw(main, view(JSON.parse(shownText), query, draw));
-}
-
-async function load() {
-  const reply = await fetch(`api/${showsOneRun ? "run" : "runs"}?${query}`);
-  if (reply.ok) return reply.text();
-  if (reply.status === 401) throw new Error("Your sign-in has ended. Reload the page to sign in.");
-  const { detail } = await reply.json().catch(() => ({}));
-  throw new Error(typeof detail === "string" ? detail : `Airflow answered ${reply.status}.`);
+  shownText = data && JSON.stringify(data);
+  redraw(main, data ? view.draw(data) : "");
+  main.removeAttribute("aria-busy");
+  showPaused(false);
+  if (scrollWhenDrawn !== null) scrollTo(0, scrollWhenDrawn);
+  scrollWhenDrawn = null;
 }
 
 /** A redraw would drop a selection, close a menu or swallow a click. */
-function isInUse() {
+function drawNews() {
+  if (!data || JSON.stringify(data) === shownText) return;
   const menu = CSS.supports("selector(:open)") ? "select:open" : "select:focus";
-  return !getSelection().isCollapsed || document.querySelector(`${menu}, main:active`) !== null;
-}
-
-/** Gives whether anything shown is still going on. */
-async function update() {
-  const text = await load();
-  if (text !== shownText && !(shownText && isInUse())) {
-    shownText = text;
-    draw();
-  }
-  const data = JSON.parse(text);
-  return (data.runs ?? [data]).some((run) => !run.ended);
+  const hasSelection = !getSelection().isCollapsed;
+  if (shownText && hasSelection) showPaused(true);
+  else if (!shownText || !document.querySelector(`${menu}, main:active`)) draw();
 }
 
 async function poll() {
-  const began = performance.now();
-  let isLive = true;
-  if (!document.hidden || !shownText) {
-    try {
-      isLive = await update();
-      problem.hidden = true;
-    } catch (error) {
-      problem.textContent = `${error.message}${shownText ? " What is shown may be out of date." : ""}`;
-      problem.hidden = false;
-    }
-  }
+  clearTimeout(timer);
+  const [turn, began] = [++polls, performance.now()];
+  let problem = null;
+  const loaded = await view.load().catch((error) => void (problem = error));
+  if (turn !== polls) return;
+  // Figures that belong to another address, or that the reader may no longer see, do not stay.
+  if (problem?.hidesTheData) data = null;
+  if (loaded) data = loaded;
+  if (data) drawNews();
+  else draw();
+  showProblem(problem, data !== null);
   // A slow server is asked less often.
-  const took = performance.now() - began;
-  setTimeout(poll, Math.max(isLive ? LIVE_INTERVAL : IDLE_INTERVAL, Math.min(4 * took, 60000)));
+  const usual = problem || data.is_live ? LIVE_INTERVAL : IDLE_INTERVAL;
+  const pause = Math.max(usual, Math.min(4 * (performance.now() - began), 60000));
+  timer = setTimeout(() => document.hidden || poll(), pause);
 }
 
+/** For what the reader did, which shows at once. */
+function refresh() {
+  draw();
+  shownText = null;
+  poll();
+}
+
+function show(scroll) {
+  const query = currentQuery();
+  view = (query.has("run_id") ? runView : runsView)(query, { draw, refresh });
+  [data, shownText, scrollWhenDrawn] = [null, null, scroll];
+  main.setAttribute("aria-busy", "true");
+  poll();
+}
+
+document.body.classList.toggle("tab", isTab);
+document.addEventListener("visibilitychange", () => document.hidden || poll());
 followTheme();
-document.body.classList.toggle("tab", query.has("tab"));
-poll();
+followTimeZone(() => data && draw());
+followAddress(show);

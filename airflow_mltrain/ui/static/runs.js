@@ -1,8 +1,13 @@
 // The Training page: the recent runs of every DAG that trains.
 
+import { address } from "./address.js";
 import { html } from "./dom.js";
-import { NONE, count, duration, moment, money } from "./format.js";
-import { badge, empty, stateBar, stateWords, totalTiles } from "./parts.js";
+import { listFeed } from "./feed.js";
+import { NONE, count, duration, metric, moment, money, zoneName } from "./format.js";
+import { badge, changed, empty, filter, innerLink, stateBar, stateWords } from "./parts.js";
+import { spend } from "./spend.js";
+import { totalTiles } from "./tiles.js";
+import { trend } from "./trend.js";
 
 const PERIODS = [
   ["1", "Last 24 hours"],
@@ -11,82 +16,86 @@ const PERIODS = [
   ["366", "Last year"],
 ];
 
-function address(query, changes) {
-  const fields = Object.entries({ ...Object.fromEntries(query), ...changes });
-  return `./?${new URLSearchParams(fields.filter(([, value]) => value))}`;
+const note = (...content) => html("div", { class: "note" }, content);
+
+function jobs(run) {
+  const flags = [
+    run.may_bill > 0 && "may still bill",
+    run.warnings > 0 && count(run.warnings, "warning"),
+  ];
+  return [
+    stateBar(run.states),
+    note(
+      html("span", {}, stateWords(run.states)),
+      run.reasons.map((reason) => html("code", { class: "reason" }, reason)),
+      flags.map((text) => text && html("span", { class: "reason wary" }, text)),
+    ),
+  ];
 }
 
-function filter(query, name, label, options, usual) {
-  const chosen = query.get(name) ?? usual;
-  const change = (event) =>
-    location.assign(address(query, { [name]: event.target.value, page: 0 }));
-  return html(
-    "select",
-    { "aria-label": label, "data-id": name, on: { change } },
-    options.map(([value, text]) => html("option", { value, selected: value === chosen }, text)),
-  );
-}
+const COLUMNS = [
+  ["State", "state", (run) => badge(run.state)],
+  ["Jobs", "jobs", jobs],
+  [
+    "Logical date",
+    "date",
+    (run) => [moment(run.logical_date), run.started && note(`started ${moment(run.started)}`)],
+  ],
+  ["Main metric", "number", ({ main }) => (main ? [metric(main.value), note(main.metric)] : NONE)],
+  ["Node time", "number", (run) => [duration(run.node_seconds), note(run.backends.join(", "))]],
+  ["Cost", "number", (run) => money(run.cost)],
+];
 
 function row(run) {
-  const href = `./?dag_id=${encodeURIComponent(run.dag_id)}&run_id=${encodeURIComponent(run.run_id)}`;
-  const reasons = run.reasons.map((reason) => html("code", { class: "reason" }, reason));
-  const link = html("a", { href, class: "name", "data-id": href }, run.dag_id);
+  const { dag_id, run_id } = run;
+  const link = innerLink(address({ dag_id, run_id }), run.dag_name, { class: "name" });
   return html(
     "tr",
     { class: "opens" },
-    html("td", {}, link, html("div", { class: "note" }, run.run_id)),
-    html("td", {}, badge(run.state)),
-    html(
-      "td",
-      { class: "jobs" },
-      stateBar(run.states),
-      html("div", { class: "note" }, stateWords(run.states), reasons),
-    ),
-    html("td", {}, run.backends.join(", ") || NONE),
-    html("td", {}, moment(run.started)),
-    html("td", { class: "number" }, duration(run.node_seconds)),
-    html("td", { class: "number" }, money(run.cost)),
+    html("td", { class: "title" }, link, note(run_id)),
+    COLUMNS.map(([title, kind, show]) => html("td", { class: kind, "data-title": title }, show(run))),
   );
 }
 
 function table(runs) {
-  const headings = [
-    ["DAG run", "State", "Jobs", "Backend", "Started"].map((text) => html("th", {}, text)),
-    ["Node time", "Cost"].map((text) => html("th", { class: "number" }, text)),
-  ];
+  const headings = COLUMNS.map(([title, kind]) => html("th", { class: kind }, title));
   return html(
     "div",
-    { class: "card scrolls", "data-id": "runs" },
+    { class: "card scrolls runs", "data-id": "runs" },
     html(
       "table",
       {},
-      html("thead", {}, html("tr", {}, headings)),
+      html("thead", {}, html("tr", {}, html("th", {}, "DAG run"), headings)),
       html("tbody", {}, runs.map(row)),
     ),
   );
 }
 
-function pager({ runs, more }, query) {
+function pager({ runs, first, run_count, more }, query) {
   const page = Number(query.get("page"));
+  const turn = (to, text) => innerLink(changed(query, { page: to }), text, { "data-id": text });
+  const range = runs.length < run_count && runs.length > 0 && `${first + 1}–${first + runs.length} of `;
   return html(
     "nav",
     { class: "pager" },
-    runs.length > 0 &&
-      html(
-        "span",
-        { class: "note" },
-        `The totals cover the ${count(runs.length, "run")} on this page.`,
-      ),
-    page > 0 && html("a", { href: address(query, { page: page - 1 }) }, "← Newer"),
-    more && html("a", { href: address(query, { page: page + 1 }) }, "Older →"),
+    html("span", { class: "note" }, range, count(run_count, "run"), ` · times in ${zoneName()}`),
+    page > 0 && turn(page - 1, "← Newer"),
+    more && turn(page + 1, "Older →"),
   );
 }
 
-export function runsView(data, query) {
+function page(data, query) {
+  const names = new Map(Object.entries(data.dag_names));
   const dagIds = new Set([...data.dag_ids, ...query.getAll("dag_id")]);
-  const dags = [["", "All DAGs"], ...[...dagIds].map((id) => [id, id])];
-  const content = data.runs.length
-    ? [html("dl", { class: "tiles" }, totalTiles(data.runs)), table(data.runs)]
+  const dags = [["", "All DAGs"], ...[...dagIds].map((id) => [id, names.get(id) ?? id])];
+  const content = data.run_count
+    ? [
+        html("dl", { class: "tiles" }, totalTiles(data.totals)),
+        trend(data.trend, query),
+        spend(data, query),
+        table(data.runs),
+        pager(data, query),
+      ]
     : empty(
         "No training in this period",
         "Runs with a training task show here, if you may read their DAG and its XComs.",
@@ -98,10 +107,11 @@ export function runsView(data, query) {
       "header",
       {},
       html("h1", {}, "Training"),
-      filter(query, "dag_id", "DAG", dags, ""),
-      filter(query, "days", "Period", PERIODS, "7"),
+      filter(query, "dag_id", "DAG", dags),
+      filter(query, "days", "Period", PERIODS, query.get("days") ?? "7"),
     ),
     content,
-    pager(data, query),
   );
 }
+
+export const runsView = (query) => ({ load: listFeed(query), draw: (data) => page(data, query) });

@@ -30,6 +30,18 @@ export function stepScale(values, from, to, mostTicks) {
   return { place: placing(low, high, from, to), ticks: multiples(step, low, high) };
 }
 
+/** Has its ticks at some of the values themselves, as far apart as their texts need. */
+export function sampleScale(values, from, to, _, tickText) {
+  const [low, high] = [Math.min(...values), Math.max(...values)];
+  const place = placing(low, Math.max(high, low + 1), from + 12, to - 24);
+  const ticks = [];
+  for (const value of [...values].sort((a, b) => a - b)) {
+    const room = place(value) - place(ticks.at(-1) ?? -Infinity);
+    if (room > 60 && room > 7 * tickText(value).length + 16) ticks.push(value);
+  }
+  return { place, ticks, tickText };
+}
+
 export function linearScale(values, from, to, mostTicks) {
   const [least, most] = extent(values);
   const step = roundStep(most - least, mostTicks);

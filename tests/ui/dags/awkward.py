@@ -13,6 +13,7 @@ def report(step):
 for step in (1, 2, 3):
     report(step)
 if os.environ["RATE"] == "2":
+    print("KeyError:", os.environ["MARKUP"], file=sys.stderr)
     sys.exit(3)
 while not pathlib.Path(sys.argv[1], "go").exists():
     time.sleep(0.1)
