@@ -192,3 +192,16 @@ def test_only_the_users_own_lines_are_shown_where_there_are_any():
     assert describe({0: [it for n in range(9) for it in stack(f"{n}.py")]}, 1).endswith(
         "and 3 more, in the log"
     )
+
+
+@pytest.mark.parametrize("code", [0, 1])
+def test_a_hang_that_the_question_wakes_is_still_a_stall(task, trainer, code):
+    script = f"""
+        import ctypes
+        ctypes.CDLL(None).pause()
+        os._exit({code})
+    """
+
+    run = task.run(**trainer(script), **LIMITS).fails("stalled")
+
+    assert "pause()" in run.report.message

@@ -62,18 +62,19 @@ class Stacks:
         node.processes.before_stop = self._abort_the_deaf
 
     def ask(self) -> None:
-        """Ask one process after another, since they share a file. They all go on as before."""
+        """Ask one process after another, since they share a file. None is stopped by that."""
         give_up, log = time.monotonic() + _TIME_FOR_ALL, self._node.log
         with suppress(OSError), open(self._file, errors="replace") as answers:
             for pid in filter(self._listens, self._node.processes.pids()):
                 if time.monotonic() > give_up:
                     log.say("There was no time to ask the other processes for their stacks.")
                     break
+                name, folder = _name(pid), procfs.working_directory(pid)  # It may wake, and exit.
                 if stack := self._answer_of(pid) and answers.read().strip():
-                    log.say(f"The stack of {_name(pid)}:\n{stack}")
-                    self._places += places_in(stack, procfs.working_directory(pid))
+                    log.say(f"The stack of {name}:\n{stack}")
+                    self._places += places_in(stack, folder)
                 else:
-                    log.say(f"No stack came from {_name(pid)}, which may be stuck in the kernel.")
+                    log.say(f"No stack came from {name}, which may be stuck in the kernel.")
         self._node.team.share("places", self._places)
 
     def describe(self) -> str:

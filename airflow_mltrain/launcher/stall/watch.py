@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 LONG_SILENCE = 1800.0
 """Seconds until the warning. Also the least that pip and `setup` get, which build in silence."""
 _LONGEST_TICK = 30.0
-_TIME_FOR_STACKS = 30.0
+_TIME_FOR_STACKS, _TIME_FOR_LAST_STACKS = 30.0, 3.0
 _FOLDERS = ("MLTRAIN_CHECKPOINT_DIR", "MLTRAIN_OUTPUT_DIR")
 
 
@@ -37,6 +37,7 @@ class StallWatch:
         self._printed = self._printed_at_last_look = self._files = 0
         self._seen: object = None
         self._progressed = time.monotonic()
+        self._stall: Failure | None = None
         self._stacks: Stacks | None = None
         self._chores: list[Periodic] = []
         node.log.listen(self._hear)
@@ -58,12 +59,13 @@ class StallWatch:
                 threading.Thread(target=self._give_stacks_when_asked, daemon=True).start()
 
     def finish(self, failure: Failure | None) -> Failure | None:
-        """When all ranks have ended. A stall is given the lines where they hung."""
+        """When all ranks have ended. A stall stands, even if asking woke the command to exit."""
         for chore in self._chores:
             chore.stop(patience=0)
-        if not (failure and failure.reason == "stalled" and self._stacks):
-            return failure
-        return replace(failure, message=f"{failure.message} {self._stacks.describe()}")
+        if not (self._stall and self._stacks):
+            return self._stall or failure
+        wait_until(self._has_all_places, 0 if self._node.halt.is_pressed else _TIME_FOR_LAST_STACKS)
+        return replace(self._stall, message=f"{self._stall} {self._stacks.describe()}")
 
     def _hear(self, data: bytes) -> None:
         self._printed += len(data)
@@ -109,16 +111,20 @@ class StallWatch:
             )
 
     def _stop(self, silence: str) -> None:
-        node, team = self._node, self._node.team
+        node = self._node
+        self._stall = Failure("stalled", silence)
         try:
             if self._stacks:
                 node.log.say(f"{silence} Asking its Python processes where they are.")
-                team.agree("stalled", None)
+                node.team.agree("stalled", None)
                 self._stacks.ask()
                 # As soon as one rank is stopped, the others leave the place where they hung.
-                wait_until(lambda: len(team.shared("places")) == node.plan.nodes, _TIME_FOR_STACKS)
+                wait_until(self._has_all_places, _TIME_FOR_STACKS)
         finally:
-            node.halt.request(Failure("stalled", silence))
+            node.halt.request(self._stall)
+
+    def _has_all_places(self) -> bool:
+        return len(self._node.team.shared("places")) == self._node.plan.nodes
 
     def _give_stacks_when_asked(self) -> None:
         assert self._stacks
