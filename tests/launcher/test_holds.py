@@ -107,3 +107,10 @@ def test_every_rank_is_held_for_as_long_as_rank_0(task):
 
     for run in (first, second.wait()):
         assert (run.fails("exit_code").status, run.report.rank) == (3, 1)
+
+
+def test_a_command_that_its_own_timeout_ends_is_held_on_every_rank(task):
+    runs = start_all(task, "sys.exit(124)", keep_on_failure=0.5)
+
+    for run in runs:
+        assert "The hold has ended" in run.wait().fails("exit_code").log

@@ -66,8 +66,9 @@ class Halt:
     def is_pressed(self) -> bool:
         """Whether a service is about to end the launcher too."""
         cause = self.cause()
-        is_another_out_of_time = bool(cause and cause.status == OUT_OF_TIME_STATUS)
-        return self.is_signalled or self.seconds_left <= 0 or is_another_out_of_time
+        # A command under `timeout` exits with the same status.
+        is_a_limit = bool(cause and cause.status == OUT_OF_TIME_STATUS and cause.exit_code is None)
+        return self.is_signalled or self.seconds_left <= 0 or is_a_limit
 
     def request(self, cause: Failure) -> None:
         """The first cause stands."""
