@@ -278,7 +278,9 @@ class Training:
 
     def _watch_metrics(self) -> None:
         folders = [*self._written, self._folder or os.getcwd()]
-        self.metrics.watch(folders, *self.checkpoints.origin if self.checkpoints else (None, None))
+        inputs = self.inputs.variables.values() if self.inputs else ()
+        origin = self.checkpoints.origin if self.checkpoints else (None, None)
+        self.metrics.watch(folders, inputs, *origin)
 
     def _start_chores(self) -> None:
         if self.checkpoints:

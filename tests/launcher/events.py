@@ -37,3 +37,10 @@ def scalar(tag, step, value, at=None):
 
 def text(tag, content):
     return _event(f"{tag}/text_summary", 0, _field(8, _field(8, content.encode())), None)
+
+
+def hyperparameters(*tags):
+    """Names the metrics for TensorBoard's table of hyperparameters."""
+    experiment = b"".join(_field(5, _field(1, _field(2, tag.encode()))) for tag in tags)
+    plugin = _field(1, b"hparams") + _field(2, _field(2, experiment))
+    return _event("_hparams_/experiment", 0, _field(9, _field(1, plugin)), None)

@@ -28,7 +28,7 @@ class Folder:
         self.path, self.board = path, Board()
 
     def start(self):
-        self.found = FoundFiles([str(self.path)], skipped=[str(self.path / "input")])
+        self.found = FoundFiles([str(self.path)], [], skipped=[str(self.path / "input")])
         return self
 
     def write(self, name, content, mode="wb"):
@@ -92,8 +92,9 @@ def test_kerass_events_as_tensorflow_wrote_them_and_its_table_are_one_curve(fold
     events = EventFile(str(Path(__file__).with_name("tensorflow.events")))
     scalars = [each for block in events.read() for each in block]
     events.path = f"logs/validation/{EVENTS}"
-    for row in Tags().rows(events, scalars):
-        folder.board.add("events", row)
+    for source, rows in Tags().batches(events, scalars):
+        for row in rows:
+            folder.board.add(source, row)
 
     folder.start().write("training.log", "epoch,loss,val_loss\r\n3,4.8,5.5\r\n4,4.7,5.4\r\n")
 
@@ -114,7 +115,7 @@ def test_kerass_events_as_tensorflow_wrote_them_and_its_table_are_one_curve(fold
     ],
 )
 def test_a_tag_that_several_writers_use_is_told_apart(folder, writers, names):
-    folder.start()
+    folder.start().write(EVENTS, b"")
     for run, tag in writers.items():
         opening = scalar("hp_metric", 0, -1, at=time.time() - 1)
         folder.write(f"{run}/{EVENTS}", opening + scalar(tag, 1, 1)).curves()

@@ -51,7 +51,7 @@ class Axis:
         if not self._shifts or (place != self._latest and x - count != self._shifts[-1][1]):
             self._shifts.append((place, x - count))
         self._latest, self.x = place, x
-        self.name = self._counter if x == count + self._lap else ROWS
+        self.name = self._counter if abs(x - count - self._lap) <= 1 else ROWS
         return x
 
     def _onward(self, place: _Place) -> float:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import math
 import re
+from collections import Counter
 from typing import Any, Dict, Mapping, Sequence
 
 from ..protocol.curves import (
@@ -21,12 +23,16 @@ Row = Dict[str, Any]
 
 FILE, PRINTED = "file", "printed"
 """The sources that a user has asked for. They win a name from those that were only found."""
+HYPERPARAMETERS = "hyperparameters"
+"""A value that came with them is often a stand-in, so any other source wins its name."""
+RESULTS = "results"
+"""A summary, which may repeat the last values."""
 START, CLOCK = MARKS = "start", "clock"
 """Not sources. The `time` in their row is when the checkpoint that the command starts from was
 saved, if it has one, and when the rows that follow were printed."""
 MOST_NAMES = 1000
 LONGEST_VALUE = 1000
-_RANKS = {FILE: 2, PRINTED: 1}
+_RANKS = {FILE: 2, PRINTED: 1, HYPERPARAMETERS: -1}
 _MOST_CURVES_ALIKE = MOST_CURVES // 2
 _MOST_NAMED = 5
 _SUMMARY_OF_VALUES = 25_000
@@ -43,7 +49,7 @@ class Board:
         self._cuts = cuts or {}
         self._drawn: dict[str, Track] = {}
         self._ranks: dict[str, int] = {}
-        self._fronts: dict[str, tuple[str, float]] = {}
+        self._fronts: dict[str, tuple[str, float, Counter[str]]] = {}
         self._counters: dict[str, dict[str, float]] = {}
         self._times: dict[str, float | None] = dict.fromkeys(MARKS)
 
@@ -55,7 +61,7 @@ class Board:
                 self._start()
             return row
         rank, own = _RANKS.get(source, 0), counters_in(row)
-        if rank:  # A script may tell the step in one row, and the values in the next.
+        if rank > 0:  # A script may tell the step in one row, and the values in the next.
             counters = self._counters[source] = own or self._counters.get(source, {})
         else:  # Frameworks count through the whole training, so the finest counter is enough.
             counters = dict(list(own.items())[:1])
@@ -63,7 +69,7 @@ class Board:
         new = {
             name: value
             for name, value in row.items()
-            if name in own or self._is_news(name, source, rank, count)
+            if name in own or self._is_news(name, value, source, count)
         }
         if len(own) == len(new) < len(row):
             return {}
@@ -76,6 +82,11 @@ class Board:
                 else:
                     track.add(counters, value)
         return new
+
+    def recall(self, source: str, row: Row) -> None:
+        """Take a row that `add` once gave. Those that it left out are not there to compare."""
+        self._fronts.clear()
+        self.add(source, row)
 
     @property
     def ranges(self) -> dict[str, list[float]]:
@@ -111,16 +122,31 @@ class Board:
         for track in self.tracks.values():
             track.is_new_start = True
 
-    def _is_news(self, name: str, source: str, rank: int, count: float) -> bool:
-        """Of the files that a framework fills with the same values, each may be ahead at times."""
-        if rank < self._ranks.get(name, 0):
+    def _is_news(self, name: str, value: Any, source: str, count: float) -> bool:
+        rank = _RANKS.get(source, 0)
+        if rank < self._ranks.get(name, rank):
             return False
-        if not rank:
-            ahead, reached = self._fronts.get(name, (source, count))
-            if ahead != source and count <= reached:
-                return False
-            if name in self.last or len(self.last) < MOST_NAMES:
-                self._fronts[name] = source, count
+        if source == RESULTS:  # An event file has only seven digits.
+            last: Any = self.last.get(name)
+            return not (
+                is_number(last) and is_number(value) and math.isclose(last, value, rel_tol=1e-6)
+            )
+        return bool(rank) or self._is_ahead(name, source, count)
+
+    def _is_ahead(self, name: str, source: str, count: float) -> bool:
+        """Of the files that a framework fills with the same values, each may be ahead at times.
+
+        A step may have several values, as when the best model is evaluated after the last step.
+        """
+        ahead, reached, values = self._fronts.get(name) or (source, count, Counter())
+        if ahead != source and count < reached:
+            return False
+        values = values if count == reached else Counter()
+        values[source] += 1
+        if ahead != source and values[source] <= values[ahead]:
+            return False
+        if name in self.last or len(self.last) < MOST_NAMES:
+            self._fronts[name] = source, count, values
         return True
 
     def _keep(self, name: str, value: object, rank: int) -> bool:

@@ -33,6 +33,8 @@ class EventFile:
         """The time of its first event."""
         self.is_damaged = False
         self.is_of_hugging_face = False
+        self.with_hyperparameters: set[tuple[int, str]] = set()
+        """The step and the tag of each value that was given with them."""
         self._offset = 0
         self._scalar_tags: set[str] = set()
 
@@ -69,19 +71,22 @@ class EventFile:
             self.opened = time if self.opened is None else self.opened
             step = (event.get(2, 0) + 2**63) % 2**64 - 2**63
             values = (dict(_fields(each)) for n, each in _fields(event.get(5, b"")) if n == 1)
-            found = [Scalar(time, step, *each) for each in map(self._scalar, values) if each]
+            found = [Scalar(time, step, *each) for at in values if (each := self._scalar(at, step))]
         except (ValueError, LookupError, TypeError, AttributeError, struct.error):
             return []
         return found if found and _checksum(record) == int.from_bytes(checksum, "little") else []
 
-    def _scalar(self, value: dict[int, Any]) -> tuple[str, float] | None:
+    def _scalar(self, value: dict[int, Any], step: int) -> tuple[str, float] | None:
         tag = value[1].decode(errors="replace")
         if 2 in value:
             return tag, struct.unpack("<f", value[2])[0]
         if tag == "args/text_summary" and b"per_device_train_batch_size" in value[8]:
             self.is_of_hugging_face = True
+        if tag == "_hparams_/experiment" and len(self.with_hyperparameters) < _MOST_TAGS:
+            metrics = (each for n, each in _fields(_within(value[9], 1, 2, 2)) if n == 5)
+            self.with_hyperparameters.update((step, _within(at, 1, 2).decode()) for at in metrics)
         # Only a tag's first value need say what it is.
-        plugin = dict(_fields(dict(_fields(value.get(9, b""))).get(1, b""))).get(1)
+        plugin = _within(value.get(9, b""), 1, 1)
         if plugin == b"scalars" and len(self._scalar_tags) < _MOST_TAGS:
             self._scalar_tags.add(tag)
         if tag not in self._scalar_tags:
@@ -103,6 +108,13 @@ def _fields(message: bytes) -> Iterator[tuple[int, Any]]:
         size, at = _varint(message, at) if key & 7 == 2 else (_FIXED_SIZES[key & 7], at)
         yield key >> 3, message[at : at + size]
         at += size
+
+
+def _within(message: bytes, *numbers: int) -> bytes:
+    """A field of a field, and so on."""
+    for number in numbers:
+        message = dict(_fields(message)).get(number, b"")
+    return message
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:

@@ -7,21 +7,21 @@ import stat
 import time
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Iterable, Iterator, Tuple
+from typing import TYPE_CHECKING, Iterable, Iterator, Sized
 
-from .board import Row
+from .board import RESULTS
+from .rounds import Batch, Rounds
 from .search import Search
 from .trainer_state import TrainerState
+from .writers import Writers
 
 if TYPE_CHECKING:  # A launcher compiles what it imports, at each start.
     from .events import EventFile
+    from .originals import Originals
     from .tables import Table
     from .tags import Tags
 
-Batch = Tuple[str, Iterable[Row]]
-"""Some rows, and their source."""
-
-_EVENTS, _STATE = "tfevents", "trainer_state.json"
+_EVENTS, _STATE, _RESULTS = "tfevents", "trainer_state.json", "_results.json"
 _TABLES = (".csv", ".tsv", ".log")
 """Keras's manual calls its table `training.log`."""
 _MOST_FOLLOWED = 500
@@ -36,20 +36,24 @@ _CLOCK_SKEW = 2.0
 class FoundFiles:
     """Make it just before the command starts. What the files hold by then does not count."""
 
-    def __init__(self, folders: Iterable[str], skipped: Iterable[str]) -> None:
-        self._search = Search(folders, skipped, _may_hold_metrics)
+    def __init__(
+        self, folders: Iterable[str], inputs: Iterable[str], skipped: Iterable[str]
+    ) -> None:
+        self._folders, self._inputs = list(folders), list(inputs)
+        self._search = Search(self._folders, skipped, _may_hold_metrics)
         self._began = time.time() - _CLOCK_SKEW
         self._next_search = 0.0
         self._events: dict[str, EventFile] = {}
         self._tables: dict[str, Table] = {}
+        self._results: dict[str, tuple[int, int]] = {}
+        self._unread_results: list[str] = []
         self._ignored: set[str] = set()
         self._is_crowded = False
         self._state = TrainerState()
+        self._table_writers = Writers()
+        self._rounds = Rounds(self._event_readers), Rounds(self._table_readers)
         self._find(_SEARCH_SECONDS_BEFORE_THE_COMMAND, is_earlier=True)
-        # A restored history goes on in the next checkpoint, and only the rest of that is new.
-        give_up = time.monotonic() + _SEARCH_SECONDS
-        with suppress(OSError):
-            all(time.monotonic() < give_up for _ in self._state.read())
+        self._state.pass_over(_SEARCH_SECONDS)
 
     def search(self, even_if_early: bool) -> None:
         if even_if_early or time.monotonic() >= self._next_search:
@@ -59,20 +63,23 @@ class FoundFiles:
             self._next_search = time.monotonic() + min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
     def readers(self) -> list[Iterator[Batch]]:
-        for path in [path for path, table in self._tables.items() if table.is_foreign]:
-            del self._tables[path]
-            self._ignore(path)
-        return [
-            *map(self._read_events, self._events.values()),
-            *((("table", rows) for rows in table.read()) for table in self._tables.values()),
-            (("state", rows) for rows in self._state.read()),
-        ]
+        states = (("state", rows) for rows in self._state.read())
+        return [*(each.read() for each in self._rounds), states]
+
+    def results(self) -> Iterator[Batch]:
+        """They sum up what the other files hold, so read those first."""
+        while self._unread_results:
+            from .results import read_results
+
+            with suppress(OSError):
+                yield RESULTS, [read_results(self._unread_results.pop(0))]
 
     def problems(self) -> list[str]:
         damaged = [path for path, file in self._events.items() if file.is_damaged]
         crowded = f"There are over {_MOST_FOLLOWED} files of metrics, and the rest are not read."
         return [
             *(f"{path} is damaged, and its metrics end there." for path in damaged[:3]),
+            *(f"Some metrics could not be read: {at.error}" for at in self._rounds if at.error),
             *[crowded] * self._is_crowded,
         ]
 
@@ -82,11 +89,30 @@ class FoundFiles:
 
         return Tags()
 
+    @cached_property
+    def _originals(self) -> Originals:
+        from .originals import Originals
+
+        found = Search(self._inputs, self._folders, _may_hold_metrics).files(0, _SEARCH_SECONDS)
+        started = self._began + _CLOCK_SKEW
+        return Originals({path: at for path, at in found.items() if at.st_mtime < started})
+
+    def _event_readers(self) -> Iterator[Iterator[Batch]]:
+        return map(self._read_events, self._events.values())
+
+    def _table_readers(self) -> Iterator[Iterator[Batch]]:
+        for path, table in list(self._tables.items()):
+            if table.is_foreign:
+                del self._tables[path]
+                self._ignore(path)
+            else:
+                yield (("table", rows) for rows in table.read())
+
     def _read_events(self, file: EventFile) -> Iterator[Batch]:
         for scalars in file.read():
             # The command may have copied the file from its inputs.
             own = [each for each in scalars if not 0 < each.time < self._began]
-            yield "events", self._tags.rows(file, own)
+            yield from self._tags.batches(file, own)
 
     def _find(self, seconds: float, is_earlier: bool) -> None:
         """`is_earlier` says that all of it is from before the command."""
@@ -99,9 +125,19 @@ class FoundFiles:
                     self._follow(path, status, is_earlier)
 
     def _follow(self, path: str, status: os.stat_result, is_earlier: bool) -> None:
-        name = os.path.basename(path)
+        name, size = os.path.basename(path), status.st_size
         if name == _STATE:
-            self._state.note(path, status.st_mtime_ns, status.st_size)
+            if not is_earlier and self._state.is_blank and (old := self._originals.longest(name)):
+                self._state.note(old, 0, 0)
+                self._state.pass_over(_SEARCH_SECONDS)
+            if is_earlier or not self._originals.copied_bytes(path, [size]):
+                self._state.note(path, status.st_mtime_ns, size)
+        elif name.endswith(_RESULTS):
+            version = status.st_mtime_ns, size
+            if self._results.get(path) != version and self._has_room(self._results):
+                self._results[path] = version
+                if not is_earlier and not self._originals.copied_bytes(path, [size]):
+                    self._unread_results.append(path)
         elif _EVENTS in name:
             from .events import EventFile
 
@@ -109,16 +145,17 @@ class FoundFiles:
                 self._ignore(path)
             elif self._has_room(self._events):
                 self._events[path] = EventFile(path)
-        elif status.st_size:
+        elif size:
             from .tables import Table
 
-            (table := Table(path)).skip()
+            (table := Table(path, self._table_writers)).skip(size if is_earlier else 0)
             if table.is_foreign:
                 self._ignore(path)
             elif self._has_room(self._tables):
-                self._tables[path] = table if is_earlier else Table(path)
+                table.skip(0 if is_earlier else self._originals.copied_bytes(path, range(size + 1)))
+                self._tables[path] = table
 
-    def _has_room(self, followed: dict[str, EventFile] | dict[str, Table]) -> bool:
+    def _has_room(self, followed: Sized) -> bool:
         self._is_crowded |= len(followed) >= _MOST_FOLLOWED
         return len(followed) < _MOST_FOLLOWED
 
@@ -128,4 +165,4 @@ class FoundFiles:
 
 
 def _may_hold_metrics(name: str) -> bool:
-    return name.endswith(_TABLES) or _EVENTS in name or name == _STATE
+    return name.endswith((*_TABLES, _RESULTS)) or _EVENTS in name or name == _STATE

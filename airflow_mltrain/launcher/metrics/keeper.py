@@ -16,7 +16,7 @@ from ..protocol.report import PROGRESS_PREFIX
 from ..threads import Periodic
 from .board import CLOCK, LONGEST_VALUE, MOST_NAMES, PRINTED, START, Board, Row
 from .cleaning import Cleaner
-from .found import Batch
+from .rounds import Batch
 from .series import LARGEST, Series
 from .sources import Sources
 
@@ -65,13 +65,15 @@ class Metrics:
         with self._changing:
             return self._board.summary()
 
-    def watch(self, folders: Iterable[str], origin: str | None, saved: float | None) -> None:
+    def watch(
+        self, folders: Iterable[str], inputs: Iterable[str], origin: str | None, saved: float | None
+    ) -> None:
         """Call it just before the command starts.
 
         Its checkpoint, if it has one, is of the generation `origin`, and from the time `saved`.
         """
         self._saved, self._origin, self._born = saved, origin, time.monotonic()
-        self._sources = Sources(self._node, self.file, folders)
+        self._sources = Sources(self._node, self.file, folders, inputs)
         self._follower = Periodic(self._follow, _INTERVAL, self._complain, delay=0.1)
 
     def secure(self) -> None:
@@ -149,7 +151,7 @@ class Metrics:
             self._warn(f"The metrics of earlier starts could not be read: {error}")
         for source, row in self._stored_rows():
             with self._changing:
-                self._board.add(source, row)
+                self._board.recall(source, row)
         if self._sources:
             if self._board.rows or self._lacks_earlier:
                 self._take([(START, [{"time": self._saved}])])
@@ -193,7 +195,7 @@ class Metrics:
         if stale and not self._series.is_cut:
             board = Board(stale)
             for source, row in self._stored_rows():
-                board.add(source, row)
+                board.recall(source, row)
             self.ranges = board.ranges
 
     def _report_problems(self, is_behind: bool) -> None:

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Container, Iterable, Iterator
 from ..node import Node
 from .board import FILE, PRINTED
 from .file import MetricsFile
-from .found import Batch, FoundFiles
+from .found import FoundFiles
+from .rounds import Batch
+from .tail import size_of
 
 if TYPE_CHECKING:
     from .patterns import Patterns
@@ -20,14 +22,16 @@ _END_OF_THE_FILE = 2**20
 class Sources:
     """Make it just before the command starts."""
 
-    def __init__(self, node: Node, file: str, folders: Iterable[str]) -> None:
+    def __init__(
+        self, node: Node, file: str, folders: Iterable[str], inputs: Iterable[str]
+    ) -> None:
         plan = node.plan
         places = [*plan.inputs.values(), plan.records, plan.output, plan.checkpoints]
         mounted = [at.address for at in places if at and at.kind == "path"]
         ours = [node.scratch.path, *filter(None, [plan.shared_dir])]
         self.is_behind = False
         self._file = MetricsFile(file)
-        self._found = FoundFiles(folders, skipped=[*mounted, *ours])
+        self._found = FoundFiles(folders, inputs, skipped=[*mounted, *ours])
         self._patterns: Patterns | None = None
         self._errors: dict[type, str] = {}
         if plan.metric_patterns:
@@ -61,6 +65,8 @@ class Sources:
                 readers.append(reader)
                 yield batch
         self.is_behind = bool(readers)
+        if not self.is_behind:
+            yield from self._found.results()
 
     def end_output(self) -> None:
         if self._patterns:
@@ -68,8 +74,10 @@ class Sources:
 
     def jump_to_the_end(self) -> Iterator[Batch]:
         """With no time for all rows, the last ones matter most."""
-        self._file.tail.skip(leaving=_END_OF_THE_FILE)
-        return ((FILE, rows) for rows in self._file.read())
+        tail = self._file.tail
+        tail.skip_to(size_of(tail.path) - _END_OF_THE_FILE)
+        yield from ((FILE, rows) for rows in self._file.read())
+        yield from self._found.results()
 
     def close(self, known: Container[str] | None) -> list[str]:
         """Give what the user should know. `known` is as for `Patterns.problems`."""

@@ -5,16 +5,22 @@ from __future__ import annotations
 import csv
 import os
 import re
+import time
 from contextlib import suppress
 from typing import Iterator
 
+from ..protocol.curves import COUNTERS
 from .board import Row
 from .tail import LONGEST_LINE, Tail, read_at
+from .writers import HELD_OUT, Writers
 
 
 class Table:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, writers: Writers) -> None:
         self.is_foreign = False
+        self._writers = writers
+        self._began: float | None = None
+        self._prefix = ""
         self._tail = Tail(path)
         self._columns: list[str] = []
         self._header = b""
@@ -22,12 +28,12 @@ class Table:
         self._counter = ""
         self._rewrites = self._rows = self._known_rows = 0
 
-    def skip(self) -> None:
-        """What it holds now is not of this start."""
+    def skip(self, size: int) -> None:
+        """So many bytes are not of this start."""
         header, *rest = re.split(rb"[\r\n]", read_at(self._tail.path, 0, LONGEST_LINE), maxsplit=1)
         if rest:
             self._take_header(header)
-            self._tail.skip()
+            self._tail.skip_to(size)
 
     def read(self) -> Iterator[list[Row]]:
         for lines in self._tail.blocks():
@@ -42,13 +48,30 @@ class Table:
                 self.is_foreign = len({row["epoch"] for row in rows[:3]}) == 1
             if self.is_foreign:
                 return
-            yield rows[max(0, len(rows) - (self._rows - self._known_rows)) :]
+            yield self._named(rows[max(0, len(rows) - (self._rows - self._known_rows)) :])
+
+    def _named(self, rows: list[Row]) -> list[Row]:
+        """A row has no time, so of two tables the one that began later keeps a name."""
+        now, path = time.monotonic(), self._tail.path
+        if rows and self._began is None:
+            self._began = now
+        run, began = os.path.splitext(path)[0], self._began or now
+        names = {
+            name: self._writers.name(self._prefix + name, path, run, began, began)
+            for name in {name for row in rows for name in row}.difference(COUNTERS)
+        }
+        return [
+            {names.get(name, name): at for name, at in row.items() if names.get(name, name)}
+            for row in rows
+        ]
 
     def _take_header(self, line: bytes) -> None:
         text = line.decode("utf-8-sig", errors="replace")
         self._delimiter = max(",;\t|", key=text.count)
         earlier, self._columns = set(self._columns), self._cells(text)
         self._header = line
+        split = _split_in(os.path.basename(self._tail.path))
+        self._prefix = f"{split}/" if split and not _split_in(text) else ""
         if "step" in self._columns and os.path.basename(self._tail.path) == "metrics.csv":
             self._counter = "step"
         elif self._columns[:1] == ["epoch"] and any("loss" in name for name in self._columns):
@@ -77,3 +100,7 @@ class Table:
             return [cell.strip() for cell in next(csv.reader([line], delimiter=self._delimiter))]
         except csv.Error:
             return []
+
+
+def _split_in(text: str) -> str | None:
+    return next((word for word in re.findall("[a-z]+", text.lower()) if word in HELD_OUT), None)

@@ -44,17 +44,14 @@ class Tail:
         self._first = self._latest = b""
         self._is_mid_line = False
 
-    def skip(self, leaving: int = 0) -> bool:
-        """Pass over all but the last bytes. Say whether there was more than those."""
-        offset = size_of(self.path) - leaving
+    def skip_to(self, offset: int) -> None:
         if offset <= self._offset:
-            return False
+            return
         start = max(0, offset - _SAMPLE)
         self._first = read_at(self.path, 0, min(offset, _SAMPLE))
         self._latest = read_at(self.path, start, offset - start)
         self._offset, self.unfinished = offset, b""
         self._is_mid_line = not self._latest.endswith(b"\n")
-        return True
 
     def blocks(self) -> Iterator[list[bytes]]:
         """Give the new whole lines, a block at a time. The caller may stop after any block."""

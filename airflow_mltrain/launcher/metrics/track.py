@@ -9,7 +9,7 @@ from ..protocol.curves import MOST_POINTS, Point, Stretch, extend, thinned
 from .axis import Axis
 
 Cut = Tuple[int, float]
-"""The number of a value that replaced earlier ones, and the x from which it did."""
+"""The number of the value with which a resume replaced earlier ones, and from which x."""
 
 _MOST_CUTS = 100
 _MOST_RESUMES = 20
@@ -85,9 +85,10 @@ class Track:
         return stretch
 
     def _cut(self, x: float) -> None:
-        self.cuts = [*(cut for cut in self.cuts if cut[1] < x), (self._count, x)][-_MOST_CUTS:]
         self.resumes = [at for at in self.resumes if at < x]
-        self.is_range_stale |= max(self._x_of_range) >= x
+        if self.is_new_start:  # Within a start, a step that goes back may be of another count.
+            self.cuts = [*(cut for cut in self.cuts if cut[1] < x), (self._count, x)][-_MOST_CUTS:]
+            self.is_range_stale |= max(self._x_of_range) >= x
 
 
 def rounded(points: Sequence[Point]) -> list[Point]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import re
+import time
+from contextlib import suppress
 from typing import Iterator
 
 from .board import Row
@@ -21,10 +23,20 @@ class TrainerState:
         self._count = 0
         self._latest = ""
 
+    @property
+    def is_blank(self) -> bool:
+        return not self._newest[-1]
+
     def note(self, path: str, modified: int, size: int) -> None:
         if (modified, size, path) > self._newest:
             self._newest = modified, size, path
             self._unread = self._news(path)
+
+    def pass_over(self, seconds: float) -> None:
+        """A restored history goes on in the next checkpoint, and only the rest of that is new."""
+        give_up = time.monotonic() + seconds
+        with suppress(OSError):
+            all(time.monotonic() < give_up for _ in self.read())
 
     def read(self) -> Iterator[list[Row]]:
         # Not `yield from`, which would close it when the caller stops for now.
