@@ -234,8 +234,8 @@ def test_a_search_of_a_large_tree_is_bounded_and_finds_what_is_new(folder, monke
         ([b'{"y": 1', b'{"y": 12}', b'{"y": 12}\n'], [12]),
         ([b'\xef\xbb\xbf{"y": 1}\r\n{"y": 2}\r\n'], [1, 2]),
         (
-            [b'{"y": "0.52"}\n{"y": " 1e-4"}\n{"y": "007"}\n{"y": "7b"}\n'],
-            [0.52, 1e-4, "007", "7b"],
+            [b'{"y": "0.52"}\n{"y": " 1e-4"}\n{"y": "007"}\n{"y": "7b"}\n{"y": "1234e56"}\n'],
+            [0.52, 1e-4, "007", "7b", "1234e56"],
         ),
     ],
     ids=["rewritten", "no line end", "all rows again", "torn", "byte-order mark", "text"],
@@ -248,3 +248,11 @@ def test_the_metrics_file_gives_each_value_once(tmp_path, writes, values):
         read += [cleaner.clean(row)["y"] for rows in reader.read() for row in rows]
 
     assert (read, reader.problems()) == (values, [])
+
+
+def test_a_secret_number_is_hidden_though_an_event_file_makes_it_a_float():
+    redactor = Redactor()
+    for secret in ("492817", "1"):
+        redactor.add(secret)
+
+    assert Cleaner(redactor).clean({"pin": 492817.0, "acc": 1.0}) == {"pin": "***", "acc": 1.0}

@@ -11,7 +11,10 @@ from ..log.redaction import MASK, Redactor
 from .board import Row
 
 _DEEPEST = 8
-_NUMBER = re.compile(r"\s*-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?\s*", re.ASCII)
+_NUMBER = re.compile(r"\s*-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][-+][0-9]{1,2})?\s*", re.ASCII)
+"""With no sign after the `e`, it is more likely the hash of a commit."""
+_SMALLEST_SECRET = 1000
+"""A secret like `1` must not hide an accuracy of 1.0."""
 
 
 class Cleaner:
@@ -31,7 +34,10 @@ class Cleaner:
             return [self._value(each, depth - 1) for each in value]
         if isinstance(value, dict):
             return {self._name(name): self._value(at, depth - 1) for name, at in value.items()}
-        return MASK.decode() if self._redactor.is_secret(str(value)) else value
+        text = str(value)
+        is_whole = isinstance(value, float) and value >= _SMALLEST_SECRET and text.endswith(".0")
+        is_secret = self._redactor.is_secret
+        return MASK.decode() if is_secret(text) or (is_whole and is_secret(text[:-2])) else value
 
 
 def _as_number(value: object) -> object:
