@@ -75,7 +75,7 @@ def list_runs(
     tasks, choices = database.recent_tasks(wanted, since), database.recent_choices(wanted, since)
     now = clock.now()
     trained = [
-        period.Trained(run, jobs_of(tasks[run.id], now), choices[run.id])
+        period.Trained(run, jobs_of(tasks[run.id], now, bool(run.ended)), choices[run.id])
         for run in runs
         if run.dag_id in wanted
     ]
@@ -104,7 +104,7 @@ def show_run(
     next_since = datetime.now(UTC) - _SLOWEST_WRITE
     parts = (each.rpartition(":") for each in opened or ())
     keys = {(task_id, int(index)) for task_id, _, index in parts}
-    jobs = jobs_of(database.training_tasks(run, since, keys), clock.now())
+    jobs = jobs_of(database.training_tasks(run, since, keys), clock.now(), bool(run.ended))
     blocked = {job.task_id for job in jobs if job.state == "upstream_failed"}
     return _reply(
         "run",

@@ -35,14 +35,14 @@ class Job:
     labels: dict[str, str] = field(default_factory=dict)
     metrics: dict[str, object] = field(default_factory=dict)
     may_bill: bool = False
-    """Whether it was live when its last task stopped following it, and has time left."""
+    """Whether no task follows it, though it was last seen live and has time left."""
 
     @property
     def key(self) -> TaskKey:
         return self.task_id, self.map_index
 
 
-def jobs_of(tasks: Sequence[Task], now: float) -> list[Job]:
+def jobs_of(tasks: Sequence[Task], now: float, run_has_ended: bool = False) -> list[Job]:
     """Give one job for each training task. A `WaitForTask` speaks for the task that submitted."""
     reports: dict[object, list[tuple[Task, Progress]]] = defaultdict(list)
     silent: list[tuple[Task, Progress | None]] = []
@@ -52,7 +52,7 @@ def jobs_of(tasks: Sequence[Task], now: float) -> list[Job]:
             reports[progress.key].append((task, _completed(progress, task)))
         elif not _spoke_for_another(task):
             silent.append((task, progress))
-    jobs = [_reported(*_best_informed(each), now) for each in reports.values()]
+    jobs = [_reported(*_best_informed(each), now, run_has_ended) for each in reports.values()]
     known = {job.key for job in jobs}
     jobs += [_unreported(task, earlier) for task, earlier in silent if task.key not in known]
     order = {name: rank for rank, name in enumerate(dict.fromkeys(t.task_id for t in tasks))}
@@ -103,7 +103,7 @@ def _best_informed(reports: list[tuple[Task, Progress]]) -> tuple[Task, Progress
     )
 
 
-def _reported(task: Task, progress: Progress, now: float) -> Job:
+def _reported(task: Task, progress: Progress, now: float, run_has_ended: bool) -> Job:
     state: str = progress.state
     until = now
     if state == "submitted":
@@ -112,6 +112,7 @@ def _reported(task: Task, progress: Progress, now: float) -> Job:
         state, until = state if progress.is_final else "unknown", task.ended or progress.updated
     elif state == "running" and _phase(progress) == "held":
         state = "held"
+    is_left_alone = state == "unknown" or (state == "submitted" and run_has_ended)
     drawn = {name: curve[-1][1] for name, curve in progress.curves.points.items() if curve}
     return Job(
         progress.task_id,
@@ -124,7 +125,7 @@ def _reported(task: Task, progress: Progress, now: float) -> Job:
         *progress.spent(until),
         progress.labels,
         {**drawn, **progress.metrics},
-        may_bill=state == "unknown" and (progress.expires is None or now < progress.expires),
+        may_bill=is_left_alone and (progress.expires is None or now < progress.expires),
     )
 
 

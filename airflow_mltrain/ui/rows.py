@@ -112,7 +112,8 @@ def _long(job: Job, progress: Progress, most_points: int) -> Json:
 
 
 def _details(job: Job, progress: Progress) -> Json:
-    spans = timeline(progress.jobs, job.until)
+    seen = progress.jobs[:-1] if job.state == "submitted" else progress.jobs
+    spans = timeline(seen, job.until)
     return {
         "timeline": [span._asdict() for span in spans],
         "jobs": [_entry(each, job.until) for each in progress.jobs],

@@ -55,11 +55,11 @@ def _of_a_report(job: Job, progress: Progress) -> Words:
             _command("cancel", progress),
         )
     if job.state == "submitted":
-        return Words(
-            "No task has reported on it since. It bills until it ends.",
-            "A WaitForTask follows it. To stop it:",
-            _command("cancel", progress),
-        )
+        unseen = "No WaitForTask has reported on it, so its time and cost are not known."
+        if not job.may_bill:
+            return Words(unseen)
+        warning = f"{unseen} It may still be running and billing."
+        return Words(warning, "To stop it:", _command("cancel", progress))
     if job.state == "held":
         return Words(
             "The command failed, and keep_on_failure holds its nodes, which still bill.",

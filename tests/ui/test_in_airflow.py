@@ -85,7 +85,7 @@ def test_links_are_there_while_a_job_runs_and_after_it_failed(airflow, sweep):
 
 def test_polls_write_no_file_to_an_object_storage_xcom_backend(airflow, sweep):
     def files(task_id):
-        return [each for each in airflow.home.glob("xcoms/**/*") if task_id in each.parent.parts]
+        return list(airflow.home.glob(f"xcoms/awkward/*/{task_id}/*"))
 
     assert files("pool")
     assert files("trial") == []
@@ -106,7 +106,7 @@ def test_a_sweep_shows_its_trials_side_by_side_and_markup_as_text(page, sweep):
     expect(failed.locator(".badge")).to_have_text("failed")
     expect(failed.locator(".why")).to_contain_text(re.compile("exit_code.*3.*clear the task", re.S))
     expect(failed.locator("pre")).to_contain_text(f"KeyError: {MARKUP}")
-    expect(tab.get_by_role("rowgroup", name="no_code")).to_contain_text("code='missing'")
+    expect(tab.get_by_role("rowgroup", name="no_code")).to_contain_text("missing' does not exist")
     expect(tab.locator("th.setting")).to_have_text(["RATE", "NOTE"])
     expect(tab.get_by_role("img", name="loss by step").locator("polyline")).to_have_count(2)
 

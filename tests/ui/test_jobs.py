@@ -183,6 +183,14 @@ def test_a_job_that_lost_its_sensor_may_still_bill_and_says_how_to_stop_it():
     assert (job.may_bill, job.command) == (True, "mltrain jobs cancel key-1 --conn-id c")
 
 
+@pytest.mark.parametrize("run_has_ended", [True, False])
+def test_a_job_that_no_sensor_ever_saw_may_still_bill_once_its_run_has_ended(run_has_ended):
+    task = Task("train", state="success", progress=report("submitted"))
+    (row,) = rows(jobs_of([task], NOW, run_has_ended), (), {})
+    assert (row["may_bill"], bool(row["command"])) == (run_has_ended, run_has_ended)
+    assert row["details"]["timeline"] == []
+
+
 def test_a_job_that_nobody_follows_bills_no_longer_than_its_time_limit():
     job = only_job(Task("train", state="failed", progress=report("running", expires=NOW - 1)))
     assert (job.state, job.may_bill, job.command) == ("unknown", False, None)
