@@ -38,10 +38,15 @@ def as_seen(entry: JobEntry, status: JobStatus) -> JobEntry:
     """Bring an entry up to what its service says. Times become those of our clock."""
     entry = replace(entry, submitted=min(entry.submitted, status.created - status.clock_skew))
     ran = status.run_seconds or 0.0
+    if status.state.is_live and entry.ended:
+        entry = replace(entry, started=None, ended=None, ending=None)
     if status.state is State.QUEUED:
-        return replace(entry, started=None, ended=None, ending=None)
+        since = (status.queued_since or status.now) - status.clock_skew
+        return replace(entry, started=None, run_seconds=entry.seconds_until(since))
     if status.state.is_live:
-        return replace(entry, started=entry.started or clock.now() - ran, ended=None, ending=None)
+        # Some services count a job's earlier starts, and some only its latest.
+        started = entry.started or clock.now() - max(0.0, ran - entry.run_seconds)
+        return replace(entry, started=started)
     if status.started is not None:
         entry = replace(entry, started=entry.started or status.started - status.clock_skew)
     ending = status.failure.reason.value if status.failure else status.state.value
@@ -51,8 +56,11 @@ def as_seen(entry: JobEntry, status: JobStatus) -> JobEntry:
 def ended(entry: JobEntry, ending: str, run_seconds: float) -> JobEntry:
     ran = max(entry.run_seconds, run_seconds)
     started = entry.started or (clock.now() - ran if ran else None)
-    last_marks = [began for _, began in entry.phases[-1:]]
-    end = max([started + ran, *last_marks]) if started else entry.ended or clock.now()
+    end = entry.ended or clock.now()
+    if started:
+        times = [began for _, began in entry.phases]
+        first = max(entry.submitted, min([started, *times[:1]]))
+        end = min(clock.now(), max([first + ran, *times[-1:]]))
     starts = sum(phase == "fetching" for phase, _ in entry.phases)
     attempts = max(entry.attempts, starts, int(ran > 0))
     return replace(
@@ -74,7 +82,7 @@ def as_left(entry: JobEntry, activity: Activity) -> JobEntry:
     ran = sum(end - began for (phase, began), (_, end) in pairwise(marks) if phase != "stopped")
     if marks and entry.started is None:
         entry = replace(entry, started=marks[0][1])
-    return ended(entry, entry.ending or "unknown", entry.run_seconds or ran)
+    return ended(entry, entry.ending or "unknown", ran)
 
 
 def spent_on(jobs: Sequence[JobEntry]) -> Totals:

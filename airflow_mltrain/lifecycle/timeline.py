@@ -24,12 +24,12 @@ class JobEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     price_per_hour: Finite | None = None
     submitted: Finite
     started: Finite | None = None
-    """When it got its nodes."""
+    """When it got its nodes. That is anew, after it was seen back in the queue."""
     ended: Finite | None = None
     ending: str | None = None
     """`succeeded`, a failure's reason, or `unknown` if nobody saw it end."""
     run_seconds: Finite = 0
-    """How long it held its nodes. While it runs, 0."""
+    """How long it held its nodes. While it is live, only before `started`."""
     attempts: int = 0
     """How often it started."""
     phases: list[tuple[Phase, Finite]] = []
@@ -37,6 +37,11 @@ class JobEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def key(self) -> str:
         return job_key(self.generation, self.name)
+
+    def seconds_until(self, until: float) -> float:
+        """How long it has held its nodes by then."""
+        since = None if self.ended else self.started
+        return self.run_seconds + max(0.0, until - (since or until))
 
     def cost_of(self, seconds: float) -> float | None:
         if self.price_per_hour is None:
@@ -67,13 +72,13 @@ def _spans_of(job: JobEntry, until: float) -> list[Span]:
     marks = list(_marks(job, until))
     lengths = [(phase, began, end - began) for (phase, began), (_, end) in pairwise(marks)]
     held = sum(seconds for phase, _, seconds in lengths if phase not in _NOT_BILLED)
-    billed = job.run_seconds if job.ended else until - (job.started or until)
+    billed = job.seconds_until(until)
     spans = []
     for phase, group in groupby((each for each in lengths if each[2] > 0), lambda each: each[0]):
         parts = list(group)
         seconds = sum(each[2] for each in parts)
         # The service bills by its own clock, so each phase gets its share of that.
-        share = 0 if phase in _NOT_BILLED else max(0.0, billed) * seconds / held
+        share = 0 if phase in _NOT_BILLED else billed * seconds / held
         spans.append(Span(job.name, phase, parts[0][1], seconds, job.cost_of(share)))
     return spans
 
@@ -83,6 +88,9 @@ def _marks(job: JobEntry, until: float) -> Iterator[tuple[str, float]]:
     phases: list[tuple[str, float]] = list(job.phases)
     if phases and phases[-1][0] == "stopped":
         phases.pop()  # The nodes bill until the service has seen that.
+    if phases and job.started is None and job.ended is None:
+        stops = [began for phase, began in job.phases[-1:] if phase == "stopped"]
+        phases.append(("queued", stops[0] if stops else phases[0][1] + job.run_seconds))
     if job.started is not None:
         first = min([job.started, *(began for _, began in phases[:1])])
         phases.insert(0, ("starting" if job.phases or not job.ended else "running", first))

@@ -6,10 +6,12 @@ from hypothesis import strategies as st
 
 from airflow_mltrain.launcher.protocol.activity import Activity
 from airflow_mltrain.launcher.protocol.report import Report
-from airflow_mltrain.lifecycle.entries import as_left
+from airflow_mltrain.lifecycle.entries import as_left, as_seen, ended
 from airflow_mltrain.lifecycle.idle import idle_notices
 from airflow_mltrain.lifecycle.timeline import JobEntry, timeline
+from airflow_mltrain.model import clock
 from airflow_mltrain.model.money import Price
+from airflow_mltrain.model.status import JobStatus, State
 
 
 def job(name="job-1", **fields):
@@ -93,3 +95,35 @@ def test_idle_gpus_are_named_with_their_cost_once_they_matter(idle, measured, sa
     notices = idle_notices(report, Price.fixed(4))
 
     assert [said in notice for notice in notices] == ([True] if said else [])
+
+
+def status(state, **fields):
+    return JobStatus(None, state, created=100, **fields)
+
+
+@pytest.mark.parametrize("by_the_service", [10, 60], ids=["its last start", "all its starts"])
+def test_a_job_that_is_back_in_the_queue_keeps_its_cost_and_adds_none(monkeypatch, by_the_service):
+    monkeypatch.setattr(clock, "now", lambda: 200)
+    running = job(started=100, phases=[("training", 100)])
+
+    waiting = as_seen(running, status(State.QUEUED, queued_since=150))
+    again = as_seen(waiting, status(State.RUNNING, run_seconds=by_the_service))
+
+    assert spans(waiting, until=200) == [("training", 50, 50), ("queued", 50, 0)]
+    assert as_seen(waiting, status(State.QUEUED, queued_since=150)) == waiting
+    assert 100 <= sum(cost for _, _, cost in spans(again, until=250)) <= 110
+
+
+RESTARTED = [("training", 100), ("stopped", 400), ("resumed", 500), ("stopped", 600)]
+
+
+def test_a_job_that_its_service_started_again_ends_when_it_ended():
+    entry = ended(job(started=500, phases=RESTARTED), "succeeded", 400)
+
+    assert spans(entry) == [("training", 300, 300), ("stopped", 100, 0), ("resumed", 100, 100)]
+
+
+def test_a_start_that_nobody_saw_and_the_service_leaves_out_still_counts():
+    seen = as_seen(job(), status(State.SUCCEEDED, started=500, run_seconds=100))
+
+    assert as_left(seen, Activity(phases={"g/job-1": RESTARTED})).run_seconds == 400
