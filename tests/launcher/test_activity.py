@@ -104,3 +104,13 @@ def test_a_long_job_stays_small_and_keeps_its_mean_and_its_peak_of_memory():
     assert 60 <= len(gpu) <= 120
     assert {round(value, 2) for _, value, _ in gpu} == {25}
     assert (max(value for _, value, _ in memory), len(whole.phases)) == (9, MOST_JOBS)
+
+
+def test_a_job_with_no_inputs_does_not_show_those_of_the_job_before(task):
+    task.records.mkdir(exist_ok=True)
+    earlier = Activity(inputs={"data": {"url": "s3://old/data", "fingerprint": None}})
+    (task.records / paths.ACTIVITY).write_text(earlier.to_json())
+
+    task.run().succeeds()
+
+    assert "inputs" not in activity(task)

@@ -110,7 +110,7 @@ def _earlier(stored: bytes) -> Activity:
         known = Activity(**{name: found[name] for name in vars(Activity()) if name in found})
         killed = [job for job, marks in known.phases.items() if marks[-1][0] != "stopped"]
         earlier = Activity(metrics=dict(known.metrics), curves=dict(known.curves))
-        earlier.add(known)
+        earlier.add(Activity(phases=known.phases, hardware=known.hardware))
         earlier.add(Activity(phases={job: [("stopped", known.written)] for job in killed}))
         earlier.to_json()
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
