@@ -14,7 +14,7 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 from asgiref.sync import sync_to_async
 
 from airflow_mltrain.config import connections
-from airflow_mltrain.lifecycle.progress import Publisher
+from airflow_mltrain.lifecycle.progress import Publisher, without_texts
 from airflow_mltrain.lifecycle.waiting import Poller
 from airflow_mltrain.model.errors import Reason, Refused, TimedOut, TrainingFailed, Unavailable
 from airflow_mltrain.model.formats import Json
@@ -137,6 +137,10 @@ class WaitTrigger(BaseTrigger):
         match answer:
             case Done({"failure": [reason, message, *_]}) if reason in _OUT_OF_SIGHT:
                 return self._hand_back(message)
+            case Done({"failure": _} as value) if progress := self._poller().wait.progress():
+                # Only a worker renders the templates, and so knows every secret to star.
+                self._publish(without_texts(progress))
+                return {"done": value, "progress": progress}
         unsent = self._publish()
         return {"done": answer.value, **unsent} if isinstance(answer, Done) else answer
 
@@ -144,11 +148,11 @@ class WaitTrigger(BaseTrigger):
     def _publisher(self) -> Publisher:
         return Publisher(self.task_instance)
 
-    def _publish(self) -> Json:
+    def _publish(self, progress: Json | None = None) -> Json:
         """Give what the API server did not take. An event carries that to the worker."""
         if not self.task_instance:
             return {}
-        self._publisher.send(self._poller().wait.progress())
+        self._publisher.send(progress or self._poller().wait.progress())
         return {"progress": self._publisher.unsent} if self._publisher.unsent else {}
 
     def _hand_back(self, why: str) -> Json:

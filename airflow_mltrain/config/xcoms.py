@@ -31,6 +31,20 @@ def of_all_indexes(task: Any, key: str) -> list[Any]:
     return list(task.xcom_pull(task_ids=[task.task_id], key=key))
 
 
+def storable(value: object) -> Any:
+    """Leave out what XCom would take for an encoded object, or PostgreSQL would refuse."""
+    if isinstance(value, dict):
+        kept = {name: each for name, each in value.items() if not name.startswith("__")}
+        return {storable(name): storable(each) for name, each in kept.items()}
+    if isinstance(value, list):
+        return [storable(each) for each in value]
+    if isinstance(value, str):
+        return value.replace("\0", "").encode(errors="replace").decode()
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        return str(value)
+    return value
+
+
 def _table() -> Any:
     """None where no Airflow runs the task, as in a test."""
     from airflow.sdk.bases.xcom import BaseXCom

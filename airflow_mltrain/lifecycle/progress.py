@@ -6,6 +6,7 @@ from typing import Any, Literal
 from msgspec import field
 
 from airflow_mltrain.config import xcoms
+from airflow_mltrain.config.connections import without_masked
 from airflow_mltrain.launcher.protocol.activity import Hardware
 from airflow_mltrain.model import clock
 from airflow_mltrain.model.formats import Handle, Json
@@ -20,6 +21,8 @@ PROGRESS_KEY = "mltrain_progress"
 BRIEF_KEY = "mltrain_progress_brief"
 """The same without what is long, so that the page can add up thousands of jobs."""
 _LONG = ("curves", "hardware", "inputs", "env", "hyperparameters", "log_tail")
+_TEXTS = ("detail", "advice", "log_tail")
+"""These may quote a secret."""
 
 
 class Progress(Handle, frozen=True, kw_only=True, tag="progress"):
@@ -102,6 +105,10 @@ def brief_of(progress: Json) -> Json:
     return {**short, "jobs": progress["jobs"][-1:]}
 
 
+def without_texts(progress: Json) -> Json:
+    return {name: each for name, each in progress.items() if name not in _TEXTS}
+
+
 class Publisher:
     """Tells the UI. No training should fail because that did."""
 
@@ -113,6 +120,7 @@ class Publisher:
         """With nothing new, try again what could not be sent."""
         if (latest := progress or self.unsent) is None:
             return
+        latest = latest | {name: without_masked(latest[name]) for name in _TEXTS if name in latest}
         try:
             xcoms.push(self._task, PROGRESS_KEY, latest)
             xcoms.push(self._task, BRIEF_KEY, brief_of(latest))

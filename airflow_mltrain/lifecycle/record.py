@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 import msgspec
 
 from airflow_mltrain.backends.base import JobBackend, OpensRecords
-from airflow_mltrain.config.lookups import doubting
+from airflow_mltrain.config.lookups import NotFound, doubting
 from airflow_mltrain.launcher.protocol import paths
 from airflow_mltrain.launcher.protocol.activity import Activity
 from airflow_mltrain.model import clock
@@ -32,18 +32,12 @@ class JobList(Format, frozen=True):
 
 
 class TaskRecord:
-    """Each method gives None where the record is out of reach."""
+    """Each method gives None where the record is out of reach, or was a moment ago."""
 
     def __init__(self, open_backend: Callable[[], JobBackend], job: JobRef) -> None:
         self._open_backend = open_backend
         self._job = job
         self._failed_at = 0.0
-
-    @property
-    def has_just_failed(self) -> bool:
-        """Whether what can wait had better do so."""
-        failed = max(self._failed_at, sharing.record_outages.get(self._open_backend(), 0.0))
-        return clock.now() - failed < _PAUSE_AFTER_A_FAULT
 
     def jobs(self) -> list[JobEntry] | None:
         return self._use(_listed)
@@ -60,12 +54,23 @@ class TaskRecord:
         return self._use(lambda store: read_activity(store.read(paths.ACTIVITY) or b""))
 
     def _use(self, act: Callable[["Objects"], T]) -> T | None:
-        backend = None
+        outages: dict[str | None, float] = {}
+        bucket = None  # Until it is open, a fault is one of signing in.
+
+        def is_paused() -> bool:
+            failed_at = max(self._failed_at, outages.get(bucket, 0.0))
+            return clock.now() - failed_at < _PAUSE_AFTER_A_FAULT
+
         try:
             with doubting():
                 backend = self._open_backend()
-                store = backend.record(self._job) if isinstance(backend, OpensRecords) else None
-                return act(store) if store else None
+                outages = sharing.record_outages.setdefault(backend, {})
+                if is_paused() or not isinstance(backend, OpensRecords):
+                    return None
+                if not (store := backend.record(self._job)):
+                    return None
+                bucket = store.url.bucket
+                return None if is_paused() else act(store)
         except (Refused, Unavailable, OtherVersion) as error:
             if not self._failed_at:
                 log.info(
@@ -74,8 +79,8 @@ class TaskRecord:
                     error,
                 )
             self._failed_at = clock.now()
-            if backend and isinstance(error, Unavailable):
-                sharing.record_outages[backend] = self._failed_at
+            if isinstance(error, Unavailable) and not isinstance(error, NotFound):
+                outages[bucket] = self._failed_at
             return None
 
 

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 
-from airflow_mltrain.config.connections import without_masked
 from airflow_mltrain.config.lookups import doubting
 from airflow_mltrain.launcher.protocol import paths
 from airflow_mltrain.model import clock
@@ -36,8 +35,8 @@ def describe_refusal(error: Refused | TrainingFailed, task: TaskRef, spec: JobSp
         updated=clock.now(),
         nodes=0,
         reason=reason,
-        detail=without_masked(str(detail)),
-        advice=without_masked(error.fix),
+        detail=str(detail),
+        advice=error.fix,
         jobs=jobs,
         **spent_on(jobs)._asdict(),
     ).to_json()

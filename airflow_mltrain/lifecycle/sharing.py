@@ -51,8 +51,8 @@ _lock = threading.Lock()
 _listings: WeakKeyDictionary[JobBackend, dict[object, Listing]] = WeakKeyDictionary()
 _next_log_turn: WeakKeyDictionary[JobBackend, float] = WeakKeyDictionary()
 _MOST_SCOPES = 1024
-record_outages: WeakKeyDictionary[JobBackend, float] = WeakKeyDictionary()
-"""When a task's record last did not answer. If every waiter tried, they would fill the threads."""
+record_outages: WeakKeyDictionary[JobBackend, dict[str | None, float]] = WeakKeyDictionary()
+"""When each bucket last did not answer. If every waiter tried, they would fill the threads."""
 
 
 def listing(backend: JobBackend, scope: Scope) -> Listing:

@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from airflow_mltrain.config.connections import without_masked
+from airflow_mltrain.config.xcoms import storable
 from airflow_mltrain.launcher.protocol.activity import MOST_JOBS, Activity
 from airflow_mltrain.model import clock
 from airflow_mltrain.model.errors import Reason
@@ -83,12 +84,9 @@ class Summary:
 
     def follow(self, status: JobStatus) -> None:
         """Take a look at the live job, and keep the record and this summary in step."""
-        is_in_reach = not self._record.has_just_failed
-        if is_in_reach and self._written is None:
+        if self._written is None:
             self.read()
         self.see(status)
-        if not is_in_reach:
-            return
         if self._written and self._written.started != self._own.started:
             self.write()
         if self._written and self._own.started and clock.now() >= self._next_read:
@@ -128,7 +126,7 @@ class Summary:
         """Nobody waits for its end. The next job's submit adds the time that it takes to stop."""
         if self._own.ended is None:
             self.read()
-            ran = clock.now() - (self._own.started or clock.now())
+            ran = self._own.seconds_until(clock.now())
             self._own = entries.ended(self._own, Reason.CANCELLED.value, ran)
             detail = "Its task was stopped, and cancelled the job."
             self._fields = {"state": "failed", "reason": Reason.CANCELLED.value, "detail": detail}
@@ -136,7 +134,6 @@ class Summary:
 
     def write(self) -> None:
         """Store the job's entry."""
-        self._written = self._own
         self._take(self._record.update(lambda listed: with_entries(listed, self._own)))
 
     def progress(self) -> Json:
@@ -146,12 +143,11 @@ class Summary:
             **self.totals._asdict(),
             "running_since": None if own.ended else own.started,
             "jobs": [*self._earlier, own][-MOST_JOBS:],
-            "inputs": activity.inputs,
             "hardware": activity.hardware,
-            "metrics": activity.metrics,
             "curves": curves,
         }
-        return describe(self._handle, **known | self._fields)
+        said = {"inputs": activity.inputs, "metrics": activity.metrics, **self._fields}
+        return describe(self._handle, **known, **storable(said))
 
     @property
     def revision(self) -> object:

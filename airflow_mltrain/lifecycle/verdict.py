@@ -4,10 +4,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from dataclasses import replace as replace_fields
 from math import ceil
-from typing import Any
 
 from msgspec.structs import replace
 
+from airflow_mltrain.config.xcoms import storable
 from airflow_mltrain.launcher.protocol.report import Report
 from airflow_mltrain.model.errors import NEW_LEASE, Reason, TrainingFailed
 from airflow_mltrain.model.naming import History
@@ -140,11 +140,11 @@ class Ending:
         handle = self.handle
         report = self.report if self.report and self.report.succeeded else None
         loss = [self.status.report_loss] if self.status and self.status.report_loss else []
-        ranges = _storable(report.metric_ranges if report else {})
+        ranges = storable(report.metric_ranges if report else {})
         return Result(
             output_uri=report.output_uri if report else handle.output_uri,
             output_is_checkpoint=report.output_is_checkpoint if report else False,
-            metrics=_storable(report.metrics if report else {}),
+            metrics=storable(report.metrics if report else {}),
             best_metrics=best_of(ranges),
             metric_ranges=ranges,
             attempts=max(1, self.history.attempts),
@@ -155,7 +155,7 @@ class Ending:
             hyperparameters=handle.hyperparameters or {},
             labels=handle.labels,
             url=handle.job.url,
-            warnings=_storable(report.warnings if report else loss),
+            warnings=storable(report.warnings if report else loss),
         )
 
 
@@ -179,17 +179,3 @@ def with_advice(error: TrainingFailed) -> TrainingFailed:
     """Give it the usual fix for its reason, if it has none, and make it fit for a terminal."""
     message, fix = only_colours(error.message), only_colours(error.fix or ADVICE[error.reason])
     return TrainingFailed(error.reason.value, message, error.retryable, fix)
-
-
-def _storable(value: object) -> Any:
-    """Leave out what XCom would take for an encoded object, or PostgreSQL would refuse."""
-    if isinstance(value, dict):
-        kept = {name: each for name, each in value.items() if not name.startswith("__")}
-        return {_storable(name): _storable(each) for name, each in kept.items()}
-    if isinstance(value, list):
-        return [_storable(each) for each in value]
-    if isinstance(value, str):
-        return value.replace("\0", "").encode(errors="replace").decode()
-    if isinstance(value, int) and not -(2**63) <= value < 2**63:
-        return str(value)
-    return value

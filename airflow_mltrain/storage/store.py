@@ -24,6 +24,9 @@ _IN_ONE_PART = 8 * 2**20
 class Objects(Protocol):
     """What the code above the backends needs of a `Store`."""
 
+    @property
+    def url(self) -> Url: ...
+
     def read(self, name: str = "", start: int = 0, length: int | None = None) -> bytes | None: ...
 
     def write(self, name: str, content: bytes) -> None: ...

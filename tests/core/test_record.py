@@ -10,13 +10,16 @@ import pytest
 
 from airflow_mltrain import K8sTrainingJob, TrainingFailed, WaitForTask
 from airflow_mltrain.backends.local.backend import LocalBackend
+from airflow_mltrain.config import connections
 from airflow_mltrain.launcher.protocol import paths
+from airflow_mltrain.lifecycle import sharing
 from airflow_mltrain.lifecycle.handle import JobHandle
 from airflow_mltrain.lifecycle.progress import BRIEF_KEY, PROGRESS_KEY, Progress
 from airflow_mltrain.lifecycle.waiting import Poller
 from airflow_mltrain.lifecycle.watch import JobWatch
 from airflow_mltrain.model import clock
-from airflow_mltrain.model.errors import BadArgument, Refused
+from airflow_mltrain.model.errors import BadArgument, Refused, Unavailable
+from airflow_mltrain.operators.failing import exceptions
 from airflow_mltrain.storage.store import Store
 from airflow_mltrain.triggers import WaitTrigger
 from tests.support.nvidia import put_nvidia_smi
@@ -47,10 +50,12 @@ def has_ended(handle):
     return not handle.open_backend().status(handle.job).state.is_live
 
 
-def test_a_job_whose_task_is_marked_failed_shows_as_cancelled_and_still_counts(monkeypatch):
+def test_a_job_whose_task_is_marked_failed_shows_as_cancelled_and_still_counts(
+    monkeypatch, tmp_path
+):
     instance = TaskInstance()
-    handle = submitted(instance, "trap '' TERM; sleep 60")
-    eventually(lambda: (handle.open_backend().status(handle.job).run_seconds or 0) > 1)
+    handle = submitted(instance, f"trap '' TERM; sleep 1; touch {tmp_path}/deaf; sleep 60")
+    eventually((tmp_path / "deaf").exists)
     monkeypatch.setattr(WaitTrigger, "task_instance", instance, raising=False)
     monkeypatch.setattr(WaitTrigger, "_task_state", lambda _: "failed")
 
@@ -212,3 +217,54 @@ def test_the_end_of_a_job_says_that_its_gpus_sat_idle(tmp_path, monkeypatch, tas
     assert "The GPUs sat idle for 75% of" in warning
     assert 30 < float(warning.split("cost about ")[1].split(". ")[0]) < 37
     assert warning in task_log
+
+
+def test_metrics_that_airflow_cannot_store_do_not_keep_a_failure_from_the_page():
+    row = json.dumps({"loss": 1, "flops": 10**30, "config": {"__classname__": "Net", "depth": 2}})
+    instance = TaskInstance()
+
+    with pytest.raises(TrainingFailed):
+        instance.run(training(f"echo '{row}' >> $MLTRAIN_METRICS_FILE; false"))
+
+    assert told(instance).metrics == {"loss": 1, "flops": str(10**30), "config": {"depth": 2}}
+
+
+def test_the_page_is_never_told_a_secret_that_only_the_worker_knows(monkeypatch):
+    instance, secret = TaskInstance(), "from-a-template-4712"
+    operator = training(setup=[f"sleep 1; echo {secret}; false"], deferrable=True)
+    context = instance.context(operator)
+    with pytest.raises(exceptions.TaskDeferred) as deferral:
+        context["task"].execute(context)
+    monkeypatch.setattr(WaitTrigger, "task_instance", instance, raising=False)
+
+    async def first_event():
+        return (await anext(instance.rebuild(deferral.value.trigger).run())).payload
+
+    event = asyncio.run(first_event())
+
+    assert (told(instance).state, secret in json.dumps(instance.xcoms)) == ("failed", False)
+    connections.mask(secret)
+    with pytest.raises(TrainingFailed):
+        context["task"].resume(context, event)
+    assert "echo ***" in told(instance).detail
+    assert told(instance).log_tail.startswith("***")
+
+
+def test_storage_that_is_silent_is_waited_for_once_and_not_at_each_cancel_or_end(monkeypatch):
+    *running, ended = (submitted(TaskInstance(), each) for each in ["sleep 60"] * 3 + ["true"])
+    eventually(lambda: has_ended(ended))
+    timeouts = []
+
+    def time_out(_, name):
+        timeouts.append(name)
+        raise Unavailable("The storage did not answer in 10 s.")
+
+    monkeypatch.setattr(Store, "read", time_out)
+    monkeypatch.setattr(sharing, "record_outages", type(sharing.record_outages)())
+
+    for handle in running:
+        JobWatch(handle).abandon()
+    assert JobWatch(ended).step(0.1).value["result"]["state"] == "succeeded"
+
+    assert len(timeouts) == 1
+    eventually(lambda: all(map(has_ended, running)))
