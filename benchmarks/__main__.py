@@ -19,7 +19,7 @@ from benchmarks.services import BACKENDS
 from benchmarks.table import markdown
 
 DEFAULT_PARTS = ("polling", "latency", "curves", "nodes", "imports", "crowd", "overhead", "inputs")
-PARTS = (*DEFAULT_PARTS, "staging")
+PARTS = (*DEFAULT_PARTS, "staging", "page")
 ON_EACH_BACKEND = ("polling", "latency", "curves", "crowd")
 SIDE_BY_SIDE = ("polling", "latency", "nodes")
 """These mostly wait. The others time the processor, so each has the machine to itself."""
@@ -89,7 +89,11 @@ def _measure(runs):
 def _options():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "--parts", nargs="+", choices=PARTS, default=DEFAULT_PARTS, help="default: all but staging"
+        "--parts",
+        nargs="+",
+        choices=PARTS,
+        default=DEFAULT_PARTS,
+        help="default: all but staging and page",
     )
     parser.add_argument("--backends", nargs="+", choices=BACKENDS, default=list(BACKENDS))
     return parser.parse_args()

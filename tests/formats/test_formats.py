@@ -73,6 +73,7 @@ READERS = {
     "training result with inputs": "model.results:Result",
     "a job's count": "lifecycle.tally:JobCount",
     "note of a followed job": "lifecycle.tally:_Note",
+    "choices of best_trial": "model.choices:Choices",
     "list of jobs": "lifecycle.record:JobList",
     "progress with jobs": "lifecycle.progress:Progress",
     "progress in brief": "lifecycle.progress:Progress",
