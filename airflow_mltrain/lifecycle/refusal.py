@@ -17,9 +17,11 @@ from .record import JobList
 from .timeline import JobEntry
 
 
-def describe_refusal(error: Refused | TrainingFailed, task: TaskRef, spec: JobSpec | None) -> Json:
+def describe_refusal(
+    error: Refused | TrainingFailed, task: TaskRef, spec: JobSpec | None, has_run: bool
+) -> Json:
     """`spec` is None if the arguments themselves were refused. Then the record is unknown."""
-    jobs = _earlier_jobs(spec) if spec and spec.generation.try_number > 1 else []
+    jobs = _earlier_jobs(spec) if spec and has_run else []
     reason, detail = (
         (None, error.problem) if isinstance(error, Refused) else (error.reason.value, error.message)
     )

@@ -173,7 +173,7 @@ class TrainingOperator(JobFollower, Generic[Placement]):
 
         from .notices import log_notices
 
-        with self._showing_refusals(context):
+        with self._showing_refusals(context, has_run=context["ti"].try_number > 1):
             spec = self.job_spec(context)
             if spec.backend == LOCAL:
                 job_spec.log_no_effect([name for name in self.CLOUD_ONLY if getattr(self, name)])
@@ -260,7 +260,8 @@ class TrainingOperator(JobFollower, Generic[Placement]):
         """Follow that job or a later one, even if it has failed. With neither, submit it."""
         from airflow_mltrain.lifecycle.watch import JobWatch
 
-        return JobWatch(self._submit_or_attach(job, context))
+        with self._showing_refusals(context, has_run=True):
+            return JobWatch(self._submit_or_attach(job, context))
 
     def _submit_or_attach(self, job: JobIdentity | None, context: Context) -> "JobHandle":
         from airflow_mltrain.lifecycle.submit import submit_or_attach
@@ -270,13 +271,13 @@ class TrainingOperator(JobFollower, Generic[Placement]):
         return handle
 
     @contextmanager
-    def _showing_refusals(self, context: Context) -> Iterator[None]:
+    def _showing_refusals(self, context: Context, has_run: bool) -> Iterator[None]:
         from airflow_mltrain.lifecycle.refusal import describe_refusal
 
         try:
             yield
         except (Refused, TrainingFailed) as error:
-            self.publish(describe_refusal(error, task_ref(context), self._spec), context)
+            self.publish(describe_refusal(error, task_ref(context), self._spec, has_run), context)
             raise
 
     def _with_own_stages(self, spec: JobSpec, context: Context) -> JobSpec:

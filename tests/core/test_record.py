@@ -97,6 +97,17 @@ def test_a_refused_try_shows_why_and_keeps_the_cost_so_far(tmp_path):
     assert "Stage it first" in progress.advice
 
 
+def test_a_refusal_after_a_preemption_is_what_the_page_shows(tmp_path):
+    (data := tmp_path / "data").touch()
+    instance = TaskInstance()
+
+    with pytest.raises(BadArgument):
+        instance.run(training(f"rm {data}; kill $PPID; sleep 9", inputs={"data": str(data)}))
+
+    assert "does not exist" in told(instance).detail
+    assert [job.ending for job in told(instance).jobs] == ["preempted"]
+
+
 @pytest.mark.parametrize("name", [paths.JOBS, paths.ACTIVITY])
 @pytest.mark.parametrize(
     "content",
