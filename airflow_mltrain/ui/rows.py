@@ -123,7 +123,7 @@ def _details(job: Job, progress: Progress) -> Json:
 
 
 def _entry(entry: JobEntry, until: float) -> Json:
-    seconds = entry.run_seconds if entry.ended else max(0.0, until - (entry.started or until))
+    seconds = entry.seconds_until(until)
     fields = msgspec.structs.asdict(entry)
     shown = {name: fields[name] for name in ("name", "backend", "submitted", "ending")}
     return {**shown, "node_seconds": seconds * entry.nodes, "cost": entry.cost_of(seconds)}
