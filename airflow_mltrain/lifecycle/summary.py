@@ -52,14 +52,10 @@ class Summary:
         return self._own.key == next(reversed(self._stored.phases), None)
 
     @property
-    def totals(self) -> entries.Totals:
-        return entries.totals(self._handle, self._earlier, self._own, self._starts)
-
-    @property
     def cost_since_the_last_clear(self) -> float | None:
         """That is what `max_cost` limits."""
         earlier = [each for each in self._earlier if each.generation == self._own.generation]
-        return entries.totals(self._handle, earlier, self._own, self._starts).cost
+        return self._totals_with(earlier).cost
 
     def note_submit(self, found: Sequence[JobStatus]) -> None:
         """`found` is what the service still knows of the task's jobs."""
@@ -120,7 +116,13 @@ class Summary:
     def result(self, ending: Ending) -> Result:
         result = ending.result
         warnings = result.warnings + idle_notices(ending.own_report, self._handle.price)
-        return replace(result, warnings=warnings, **self.totals._asdict())
+        # What led to an earlier success is in that one's result.
+        own = self._own.generation
+        since = takewhile(
+            lambda each: each.generation == own or each.ending != "succeeded",
+            reversed(self._earlier),
+        )
+        return replace(result, warnings=warnings, **self._totals_with(list(since))._asdict())
 
     def note_cancel(self) -> None:
         """Nobody waits for its end. The next job's submit adds the time that it takes to stop."""
@@ -140,7 +142,7 @@ class Summary:
         activity, curves = self._activity_and_curves()
         own = entries.with_phases(self._own, self._stored, self._logged)
         known: Json = {
-            **self.totals._asdict(),
+            **self._totals_with(self._earlier)._asdict(),
             "running_since": None if own.ended else own.started,
             "jobs": [*self._earlier, own][-MOST_JOBS:],
             "hardware": activity.hardware,
@@ -156,6 +158,9 @@ class Summary:
         newest = self._stored.written if self.is_from_the_record else logged
         phases = len(self._logged.phases.get(self._own.key, ()))
         return self._fields, self._own, len(self._earlier), newest, phases
+
+    def _totals_with(self, earlier: list[JobEntry]) -> entries.Totals:
+        return entries.totals(self._handle, earlier, self._own, self._starts)
 
     def _activity_and_curves(self) -> tuple[Activity, Curves]:
         """Until this job has any, the curves are those of the job before."""

@@ -18,6 +18,6 @@ def test_a_green_task_on_a_node_with_no_driver_says_so(azure_batch, tmp_path, ca
     [warning] = result["warnings"]
     assert warning.startswith("GPU NOT USABLE")
     assert NO_DRIVER in warning
-    assert task.xcoms["mltrain_progress"]["detail"] == warning
+    assert task.xcoms["mltrain_progress"]["warnings"] == [warning]
     loud = [each.getMessage() for each in caplog.records if each.levelno == logging.WARNING]
     assert loud[-1] == warning

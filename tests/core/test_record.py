@@ -188,16 +188,20 @@ def test_an_ending_that_the_api_server_missed_is_told_by_the_worker(monkeypatch)
     assert "curves" not in instance.xcoms[BRIEF_KEY]
 
 
-def test_a_sensor_gives_the_same_totals_as_the_task_would():
+def test_the_page_has_all_jobs_and_a_result_those_since_the_last_success():
     instance, sensor = TaskInstance(), TaskInstance()
-    earlier = instance.run(training())["cost"]
+    first = instance.run(training("sleep 0.2"))["cost"]
+    instance.clear()
+    with pytest.raises(TrainingFailed) as failed:
+        instance.run(training("false"))
     instance.clear()
     handle = submitted(instance, "sleep 1")
-    assert told(instance).cost == earlier
+    assert told(instance).cost == pytest.approx(first + failed.value.cost)
 
     result = sensor.run(WaitForTask(task_id="wait", job=handle.to_json(), poll_interval=0.1))
 
-    assert (result["attempts"], result["cost"] > earlier + 1) == (2, True)
+    assert (result["attempts"], told(sensor).attempts) == (2, 3)
+    assert told(sensor).cost == pytest.approx(first + result["cost"])
 
 
 @pytest.mark.parametrize("skew", [0, -3600, 3600])
@@ -215,7 +219,7 @@ def test_a_record_is_read_at_most_four_times_a_minute_whatever_the_nodes_clock(m
         now += 1
         watch.step(1)
 
-    assert 19 <= len(reads) <= (22 if skew == 0 else 40)
+    assert 19 <= reads.count(paths.ACTIVITY) <= (22 if skew == 0 else 40)
 
 
 @pytest.mark.slow
