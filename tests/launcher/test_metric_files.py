@@ -256,3 +256,12 @@ def test_a_secret_number_is_hidden_though_an_event_file_makes_it_a_float():
         redactor.add(secret)
 
     assert Cleaner(redactor).clean({"pin": 492817.0, "acc": 1.0}) == {"pin": "***", "acc": 1.0}
+
+
+def test_a_whole_number_in_quotes_stays_text_where_it_may_be_an_id():
+    cleaner = Cleaner(Redactor())
+    cleaner.clean({"job": "1", "loss": "0.5"})
+
+    row = cleaner.clean({"job": "1", "loss": "1", "step": "2"})
+
+    assert row == {"job": "1", "loss": 1, "step": 2}

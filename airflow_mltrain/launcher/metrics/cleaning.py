@@ -8,7 +8,8 @@ import re
 from functools import lru_cache
 
 from ..log.redaction import MASK, Redactor
-from .board import Row
+from ..protocol.curves import COUNTERS, is_number
+from .board import MOST_NAMES, Row
 
 _DEEPEST = 8
 _NUMBER = re.compile(r"\s*-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][-+][0-9]{1,2})?\s*", re.ASCII)
@@ -20,10 +21,21 @@ _SMALLEST_SECRET = 1000
 class Cleaner:
     def __init__(self, redactor: Redactor) -> None:
         self._redactor = redactor
+        self._numeric = set(COUNTERS)
         self._name = lru_cache(256)(lambda name: redactor.hide_in_names(name).replace("\0", ""))
 
     def clean(self, row: Row) -> Row:
-        return {self._name(name): _as_number(self._value(at, _DEEPEST)) for name, at in row.items()}
+        named = {self._name(name): self._value(at, _DEEPEST) for name, at in row.items()}
+        return {name: self._as_number(name, value) for name, value in named.items()}
+
+    def _as_number(self, name: str, value: object) -> object:
+        """Scripts write `f"{loss:.2f}"`. Digits alone may be an id."""
+        found = _NUMBER.fullmatch(value) if isinstance(value, str) else None
+        if found and (found[2] or found[3] or name in self._numeric):
+            value = json.loads(found[0])
+        if name not in self._numeric and is_number(value) and len(self._numeric) < MOST_NAMES:
+            self._numeric.add(name)
+        return value
 
     def _value(self, value: object, depth: int) -> object:
         if depth <= 0 or (isinstance(value, float) and not math.isfinite(value)):
@@ -38,8 +50,3 @@ class Cleaner:
         is_whole = isinstance(value, float) and value >= _SMALLEST_SECRET and text.endswith(".0")
         is_secret = self._redactor.is_secret
         return MASK.decode() if is_secret(text) or (is_whole and is_secret(text[:-2])) else value
-
-
-def _as_number(value: object) -> object:
-    """Scripts write `f"{loss:.2f}"`."""
-    return json.loads(value) if isinstance(value, str) and _NUMBER.fullmatch(value) else value
