@@ -94,6 +94,7 @@ def test_back_and_the_side_bar_lead_to_the_list_as_it_was(page, airflow, nights)
         is_as_it_was()
 
 
+@pytest.mark.slow
 def test_times_follow_airflows_time_zone_at_once_and_name_it(own_page, airflow, nights):
     own_page.goto(f"{airflow.url}/plugin/training/{site.PREFIX[1:]}/mltrain/?dag_id=nightly")
     frame = frame_of(own_page)
@@ -107,6 +108,7 @@ def test_times_follow_airflows_time_zone_at_once_and_name_it(own_page, airflow, 
     expect(frame.locator("td.date").first).to_contain_text("Apr 5, 2024, 09:00")
 
 
+@pytest.mark.slow
 def test_an_ended_sign_in_hides_the_figures_and_offers_a_way_in(own_page, airflow, nights):
     own_page.set_viewport_size({"width": 1200, "height": 500})
     own_page.goto(f"{airflow.url}/plugin/training/{site.PREFIX[1:]}/mltrain/?dag_id=nightly")
@@ -124,6 +126,7 @@ def test_an_ended_sign_in_hides_the_figures_and_offers_a_way_in(own_page, airflo
     own_page.locator("input[name=username]").wait_for()
 
 
+@pytest.mark.slow
 def test_a_notice_stays_in_view_and_figures_go_at_a_sign_out(own_page, airflow, sweep):
     own_page.set_viewport_size({"width": 1200, "height": 300})
     open_alone(own_page, airflow, dag_id=sweep.dag_id, run_id=sweep.run_id)
@@ -140,6 +143,7 @@ def test_a_notice_stays_in_view_and_figures_go_at_a_sign_out(own_page, airflow, 
     expect(own_page.locator("main")).to_be_empty()
 
 
+@pytest.mark.slow
 def test_the_page_says_when_a_selection_holds_back_its_updates(page, airflow, sweep):
     open_alone(page, airflow, dag_id=sweep.dag_id, run_id=sweep.run_id)
     cost = tile(page, "Cost").locator(".figure")
@@ -244,6 +248,7 @@ def test_a_tasks_result_stands_in_for_a_last_report_that_never_came(page, airflo
     expect(page.get_by_role("group", name="Job and data")).to_contain_text("s3://models/last")
 
 
+@pytest.mark.slow
 def test_a_poll_of_a_sweep_brings_only_news_and_the_page_keeps_the_rest(page, airflow, history):
     history.add("large", "sweep", [report("trial", index, points=120) for index in range(30)])
     run = DagRun(airflow, "large", "sweep")
