@@ -1,11 +1,10 @@
 """A job's metrics over time, thinned so that they stay small enough for XCom."""
 
 import json
-import sys
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from airflow_mltrain.launcher.protocol.curves import (
     MOST_CURVES,
@@ -17,8 +16,8 @@ from airflow_mltrain.launcher.protocol.curves import (
     is_number,
     main_axis,
 )
+from airflow_mltrain.model.formats import Finite
 
-Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 Points = dict[str, list[tuple[Finite, Finite]]]
 
 

@@ -7,11 +7,10 @@ from msgspec import field
 
 from airflow_mltrain.config import xcoms
 from airflow_mltrain.config.connections import without_masked
-from airflow_mltrain.launcher.protocol.activity import Hardware
 from airflow_mltrain.model import clock
-from airflow_mltrain.model.formats import Handle, Json
+from airflow_mltrain.model.formats import Amount, Count, Finite, Handle, Json
 
-from .curves import Curves, Finite
+from .curves import Curves
 from .handle import JobHandle
 from .timeline import JobEntry
 
@@ -35,21 +34,21 @@ class Progress(Handle, frozen=True, kw_only=True, tag="progress"):
     task_id: str
     map_index: int
     state: Literal["submitted", "queued", "running", "stopping", "succeeded", "failed"]
-    updated: Finite
-    nodes: int
+    updated: Amount
+    nodes: Count
     attempts: int
-    node_seconds: Finite
+    node_seconds: Amount
     """Of all the task's jobs, over retries and clears, less the time since `running_since`."""
     map_key: str | None = None
-    cost: Finite | None = None
-    price_per_hour: Finite | None = None
-    running_since: Finite | None = None
+    cost: Amount | None = None
+    price_per_hour: Amount | None = None
+    running_since: Amount | None = None
     reason: str | None = None
     detail: str = ""
     advice: str | None = None
     log_tail: str = ""
     warnings: list[str] = []
-    expires: Finite | None = None
+    expires: Amount | None = None
     """The time by which the service will have ended the job."""
     url: str | None = None
     output_uri: str | None = None
@@ -59,7 +58,7 @@ class Progress(Handle, frozen=True, kw_only=True, tag="progress"):
     metrics: Json = {}
     best_metrics: dict[str, Finite] = {}
     curves: Curves = field(default_factory=Curves)
-    hardware: Hardware = {}
+    hardware: dict[str, dict[str, list[tuple[Amount, Finite, int]]]] = {}
     inputs: dict[str, dict[str, str | None]] = {}
     jobs: list[JobEntry] = []
     """For `timeline`. The last is `job`."""

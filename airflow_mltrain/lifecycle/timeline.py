@@ -7,8 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from airflow_mltrain.launcher.protocol.activity import Phase, job_key
-
-from .curves import Finite
+from airflow_mltrain.model.formats import Amount, Count
 
 _NOT_BILLED = ("queued", "stopped")
 
@@ -20,19 +19,19 @@ class JobEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     generation: str
     backend: str
     conn_id: str
-    nodes: int
-    price_per_hour: Finite | None = None
-    submitted: Finite
-    started: Finite | None = None
+    nodes: Count
+    price_per_hour: Amount | None = None
+    submitted: Amount
+    started: Amount | None = None
     """When it got its nodes. That is anew, after it was seen back in the queue."""
-    ended: Finite | None = None
+    ended: Amount | None = None
     ending: str | None = None
     """`succeeded`, a failure's reason, or `unknown` if nobody saw it end."""
-    run_seconds: Finite = 0
+    run_seconds: Amount = 0
     """How long it held its nodes. While it is live, only before `started`."""
     attempts: int = 0
     """How often it started."""
-    phases: list[tuple[Phase, Finite]] = []
+    phases: list[tuple[Phase, Amount]] = []
 
     @property
     def key(self) -> str:

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from .directions import Direction
-from .formats import Format
+from .formats import Finite, Format
 
 CHOICES_KEY = "mltrain_choices"
 
@@ -16,7 +16,7 @@ class Choice(Struct, frozen=True, kw_only=True):
     metric: str
     mode: Direction
     at: Literal["last", "best"]
-    score: float
+    score: Finite
     last: float | None
     map_index: int
     output_uri: str | None

@@ -5,15 +5,20 @@ fields that they do not know, so a new field with a default needs no new version
 """
 
 import json
+import sys
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import msgspec
 
 from .errors import BadArgument
 
 Json = dict[str, Any]
+Finite = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+Amount = Annotated[float, msgspec.Meta(ge=-1e18, le=1e18)]
+"""A time or a sum of money. However these are added and multiplied, none overflows."""
+Count = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
 SAME_RELEASE = "Install the same release on every Airflow worker and triggerer."
 
 
@@ -54,7 +59,7 @@ class Format(msgspec.Struct, frozen=True, kw_only=True):
             raise OtherVersion(found, known)
         try:
             return msgspec.convert(fields, cls)
-        except msgspec.ValidationError as error:
+        except (msgspec.ValidationError, UnicodeError) as error:
             raise Unreadable(f"it is damaged: {error}") from None
 
     @classmethod

@@ -18,9 +18,10 @@ def output_page(backend: str, output_uri: str | None) -> str | None:
         url = parse_url("output_uri", output_uri)
     except BadArgument:
         return None
+    path = quote(url.path, errors="replace")
     if url.kind == "gs":
-        return f"https://console.cloud.google.com/storage/browser/{url.bucket}/{quote(url.path)}"
+        return f"https://console.cloud.google.com/storage/browser/{url.bucket}/{path}"
     if url.kind == "s3":
-        prefix = quote(f"{url.path}/".lstrip("/"))
+        prefix = f"{path}/".lstrip("/")
         return f"https://s3.console.aws.amazon.com/s3/buckets/{url.bucket}?prefix={prefix}"
     return _AZURE_STORAGE_ACCOUNTS if url.kind == "azure" else None

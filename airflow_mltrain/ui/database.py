@@ -38,6 +38,7 @@ _RUNS = select(
     DagRun.end_date,
 ).outerjoin_from(DagRun, DagModel, DagModel.dag_id == DagRun.dag_id)
 _TASK_NAME = func.coalesce(TaskInstance.__table__.c.task_display_name, TaskInstance.task_id)
+_VALUE = cast(XComModel.value, Text)
 _BRIEF = XComModel.__table__.alias("brief")
 
 
@@ -106,10 +107,10 @@ def failures_before(run: Run, task_ids: Collection[str]) -> dict[str, list[Task]
 
 def _tasks(runs: Any, may_be_brief: Any, otherwise: Any) -> dict[int, list[Task]]:
     """Where no brief is taken, `otherwise` is selected from the whole report."""
-    has_brief = _BRIEF.c.key.is_not(None)  # An earlier release left none.
+    # The brief is written second, which can fail, and an earlier release writes none.
+    is_up_to_date = and_(_is_its(_BRIEF.c, BRIEF_KEY), _BRIEF.c.timestamp >= XComModel.timestamp)
+    has_brief = _BRIEF.c.key.is_not(None)
     is_brief = case((and_(has_brief, may_be_brief), literal(1)), else_=literal(0))
-    whole = select(otherwise).where(_is_its(XComModel, PROGRESS_KEY))
-    has_progress = select(XComModel.key).where(_is_its(XComModel, PROGRESS_KEY)).exists()
     query = (
         select(
             DagRun.id,
@@ -118,19 +119,20 @@ def _tasks(runs: Any, may_be_brief: Any, otherwise: Any) -> dict[int, list[Task]
             TaskInstance.state,
             TaskInstance.end_date,
             TaskInstance.next_method,
-            cast(case((is_brief == 1, _BRIEF.c.value), else_=whole.scalar_subquery()), Text),
+            cast(case((is_brief == 1, _BRIEF.c.value), else_=otherwise), Text),
             is_brief,
             _TASK_NAME,
         )
         .join_from(DagRun, TaskInstance, _IS_OF_THE_RUN)
-        .outerjoin(_BRIEF, _is_its(_BRIEF.c, BRIEF_KEY))
-        .where(runs, or_(_IS_TRAINING_OPERATOR, has_brief, has_progress))
+        .outerjoin(XComModel, _is_its(XComModel, PROGRESS_KEY))
+        .outerjoin(_BRIEF, is_up_to_date)
+        .where(runs, or_(_IS_TRAINING_OPERATOR, XComModel.key.is_not(None)))
         # By default a task weighs more than those after it.
         .order_by(TaskInstance.priority_weight.desc(), TaskInstance.task_id, TaskInstance.map_index)
     )
     found = defaultdict(list)
     for run, task_id, index, state, ended, method, text, brief, name in _rows(query):
-        end, progress = ended and ended.timestamp(), text and _decoded(text)
+        end, progress = ended and ended.timestamp(), text and _report(text)
         found[run].append(
             Task(task_id, index, state, end, bool(method), progress, bool(brief), name)
         )
@@ -148,12 +150,20 @@ def _without_curves(report: Any) -> Any:
     return case((func.json_valid(report) == 1, less), else_=report)
 
 
-def _decoded(text: str) -> object:
+def _report(text: str) -> object:
     """Straight to a `Progress` where it is one, which is several times as fast."""
     try:
         return msgspec.json.decode(text, type=Progress)
-    except msgspec.DecodeError:
-        return json.loads(text)
+    except (msgspec.DecodeError, RecursionError):
+        return _decoded(text)
+
+
+def _decoded(text: str | None) -> object:
+    """The driver would fail the whole query over one value that it cannot decode."""
+    try:
+        return text and json.loads(text)
+    except (ValueError, RecursionError):
+        return text
 
 
 def _add_results(found: dict[int, list[Task]]) -> None:
@@ -168,7 +178,7 @@ def _add_results(found: dict[int, list[Task]]) -> None:
     }
     if not unsure:
         return
-    query = select(XComModel.dag_run_id, XComModel.task_id, XComModel.map_index, XComModel.value)
+    query = select(XComModel.dag_run_id, XComModel.task_id, XComModel.map_index, _VALUE)
     query = query.where(
         XComModel.key == "return_value",
         XComModel.dag_run_id.in_({run for run, _, _ in unsure}),
@@ -176,16 +186,16 @@ def _add_results(found: dict[int, list[Task]]) -> None:
     )
     for run, task_id, index, value in _rows(query):
         if (place := unsure.get((run, task_id, index))) is not None:
-            found[run][place] = found[run][place]._replace(returned=value)
+            found[run][place] = found[run][place]._replace(returned=_decoded(value))
 
 
 def _choices(runs: Any) -> dict[int, list[Choice]]:
-    query = select(DagRun.id, XComModel.value).join(XComModel, XComModel.dag_run_id == DagRun.id)
+    query = select(DagRun.id, _VALUE).join(XComModel, XComModel.dag_run_id == DagRun.id)
     query = query.where(runs, XComModel.key == CHOICES_KEY).order_by(XComModel.timestamp)
     found: dict[int, list[Choice]] = defaultdict(list)
     for run, value in _rows(query):
         with suppress(Unreadable):
-            found[run] += Choices.read(value).choices
+            found[run] += Choices.read(_decoded(value)).choices
     return found
 
 

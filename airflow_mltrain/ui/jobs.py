@@ -45,16 +45,23 @@ class Job:
 def jobs_of(tasks: Sequence[Task], now: float, run_has_ended: bool = False) -> list[Job]:
     """Give one job for each training task. A `WaitForTask` speaks for the task that submitted."""
     reports: dict[object, list[tuple[Task, Progress]]] = defaultdict(list)
-    silent: list[tuple[Task, Progress | None]] = []
+    cleared: dict[TaskKey, list[Progress]] = defaultdict(list)
+    silent: list[Task] = []
     for task in tasks:
         progress = _read(task)
         if progress and _is_current(task, progress):
             reports[progress.key].append((task, _completed(progress, task)))
-        elif not _spoke_for_another(task):
-            silent.append((task, progress))
+            continue
+        if progress:
+            cleared[progress.task_id, progress.map_index].append(progress)
+        if not _spoke_for_another(task, progress):
+            silent.append(task)
     jobs = [_reported(*_best_informed(each), now, run_has_ended) for each in reports.values()]
     known = {job.key for job in jobs}
-    jobs += [_unreported(task, earlier) for task, earlier in silent if task.key not in known]
+    jobs += [_unreported(task) for task in silent if task.key not in known]
+    for job in jobs:
+        for earlier in cleared.get(job.key, ()):
+            _keep_what_was_spent(job, earlier)
     order = {name: rank for rank, name in enumerate(dict.fromkeys(t.task_id for t in tasks))}
     return sorted(jobs, key=lambda job: (order.get(job.task_id, -1), *job.key))
 
@@ -83,15 +90,17 @@ def _completed(progress: Progress, task: Task) -> Progress:
     progress = replace(progress, node_seconds=node_seconds, cost=cost, running_since=None)
     with suppress(Unreadable):  # A custom XCom backend leaves only a reference.
         result = Result.read(task.returned)
-        progress = replace(progress, **{name: getattr(result, name) for name in _FROM_A_RESULT})
+        taken = {name: getattr(result, name) for name in _FROM_A_RESULT}
+        progress = Progress.read(progress.to_json() | taken)
     last = [replace(each, ending="succeeded") for each in progress.jobs[-1:]]
     jobs = [*progress.jobs[:-1], *last]
     return replace(progress, state="succeeded", detail="", jobs=jobs)
 
 
-def _spoke_for_another(task: Task) -> bool:
-    if isinstance(said := task.progress, Progress):
-        return said.task_id != task.task_id
+def _spoke_for_another(task: Task, progress: Progress | None) -> bool:
+    if progress:
+        return progress.task_id != task.task_id
+    said = task.progress
     return isinstance(said, dict) and said.get("task_id", task.task_id) != task.task_id
 
 
@@ -134,7 +143,7 @@ def _phase(progress: Progress) -> str | None:
     return phases[-1][0] if phases else None
 
 
-def _unreported(task: Task, earlier: Progress | None) -> Job:
+def _unreported(task: Task) -> Job:
     if task.state in ABOUT_TO_START:
         state = "pending"
     elif task.state in ("skipped", "removed"):
@@ -145,8 +154,12 @@ def _unreported(task: Task, earlier: Progress | None) -> Job:
         state = "unknown"
     else:
         state = "failed" if task.state in ("failed", "up_for_retry") else "starting"
-    job = Job(task.task_id, task.map_index, state, task)
-    if earlier:  # A clear gives no money back.
+    return Job(task.task_id, task.map_index, state, task)
+
+
+def _keep_what_was_spent(job: Job, earlier: Progress) -> None:
+    """A clear gives no money back. Each report covers all the task's jobs, so the most is right."""
+    node_seconds, cost = earlier.spent(earlier.updated)
+    if job.node_seconds is None or node_seconds > job.node_seconds:
         job.attempts, job.labels = earlier.attempts, earlier.labels
-        job.node_seconds, job.cost = earlier.spent(earlier.updated)
-    return job
+        job.node_seconds, job.cost = node_seconds, cost

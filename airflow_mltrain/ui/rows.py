@@ -22,6 +22,11 @@ from .words import words_for
 MOST_POINTS_IN_A_RUN = 50_000
 
 _MOST_BLOCKERS = 3
+_WITHOUT_A_REPORT: Json = {
+    **dict.fromkeys(("name", "map_key", "reason", "backend", "nodes", "axis")),
+    **dict.fromkeys(("console_url", "output_uri", "output_url")),
+    **{n: {} for n in ("env", "hyperparameters", "labels", "metrics", "directions", "curves")},
+}
 
 
 def rows(
@@ -79,7 +84,7 @@ def _short(job: Job) -> Json:
         **vars(words_for(job)),
     }
     if (progress := job.progress) is None:
-        return row
+        return row | _WITHOUT_A_REPORT
     return row | {
         "revision": f"{progress.updated} {progress.state}",
         "name": progress.job,

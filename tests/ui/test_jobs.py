@@ -219,3 +219,22 @@ def test_a_task_that_disagrees_with_its_job_is_warned_of(task_state, said, count
 def test_a_value_that_is_not_finite_is_nan_and_not_the_last_that_was():
     said = report("running", metrics={"loss": None}, curves={"points": {"loss": [[1, 2]]}})
     assert only_job(Task("train", state="running", progress=said)).metrics == {"loss": "NaN"}
+
+
+@pytest.mark.parametrize("stored", [dict, json.dumps], ids=["as it was", "edited, and so text"])
+@pytest.mark.parametrize(("submitter", "state"), [(None, "pending"), ("success", "submitted")])
+def test_a_clear_takes_nothing_from_what_a_sensor_saw_spent(submitter, state, stored):
+    seen = report("failed", attempts=2, node_seconds=54, cost=1.5)
+    job = only_job(
+        Task("train", state=submitter, progress=report("submitted", updated=NOW - 60)),
+        Task("wait", progress=stored(seen)),
+    )
+    assert (job.state, job.attempts, job.node_seconds, job.cost) == (state, 2, 54, 1.5)
+
+
+def test_a_job_with_no_report_has_the_fields_that_scripts_read():
+    job = only_job(Task("train"))
+    nulls = "map_key reason name backend nodes axis console_url output_uri output_url"
+    empties = "env hyperparameters labels metrics directions curves"
+    assert [getattr(job, name) for name in nulls.split()] == [None] * 9
+    assert [getattr(job, name) for name in empties.split()] == [{}] * 6
