@@ -101,8 +101,9 @@ class Summary:
         word = failure.reason.value if failure else "succeeded"
         self._own = entries.ended(replace(own, attempts=max(0, starts)), word, ending.run_seconds)
         if failure is None:
+            result = self.result(ending)
             shown = ("state", "output_uri", "metrics", "best_metrics", "inputs", "warnings")
-            self._fields = {name: getattr(self.result(ending), name) for name in shown}
+            self._fields = {name: getattr(result, name) for name in shown}
             return
         self._fields = {
             "state": "failed",
@@ -164,10 +165,9 @@ class Summary:
 
     def _activity_and_curves(self) -> tuple[Activity, Curves]:
         """Until this job has any, the curves are those of the job before."""
-        has_own = self.is_from_the_record and self._stored.curves
-        activity = self._logged if self._logged.phases else self._stored
-        activity = self._stored if self.is_from_the_record else activity
-        if self._logged_curves.points and not has_own:
+        is_stored = self.is_from_the_record
+        activity = self._logged if self._logged.phases and not is_stored else self._stored
+        if self._logged_curves.points and not (is_stored and self._stored.curves):
             return activity, self._logged_curves
         try:
             return activity, msgspec.convert(self._stored.curves, Curves)
