@@ -87,7 +87,7 @@ class TaskRecord:
 def read_activity(text: str | bytes) -> Activity | None:
     try:
         return msgspec.json.decode(text, type=Activity)
-    except (ValueError, RecursionError):
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
         return None
 
 
