@@ -1,6 +1,7 @@
 """Airflow's side of a task's record. It only informs, so nothing here can fail a training."""
 
 import logging
+import os
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, TypeVar
 
@@ -59,7 +60,7 @@ class TaskRecord:
 
         def is_paused() -> bool:
             failed_at = max(self._failed_at, outages.get(bucket, 0.0))
-            return clock.now() - failed_at < _PAUSE_AFTER_A_FAULT
+            return 0 <= clock.now() - failed_at < _PAUSE_AFTER_A_FAULT
 
         try:
             with doubting():
@@ -69,7 +70,7 @@ class TaskRecord:
                     return None
                 if not (store := backend.record(self._job)):
                     return None
-                bucket = store.url.bucket
+                bucket = store.url.bucket or os.path.dirname(store.url.path)
                 return None if is_paused() else act(store)
         except (Refused, Unavailable, OtherVersion) as error:
             if not self._failed_at:

@@ -52,7 +52,7 @@ _listings: WeakKeyDictionary[JobBackend, dict[object, Listing]] = WeakKeyDiction
 _next_log_turn: WeakKeyDictionary[JobBackend, float] = WeakKeyDictionary()
 _MOST_SCOPES = 1024
 record_outages: WeakKeyDictionary[JobBackend, dict[str | None, float]] = WeakKeyDictionary()
-"""When each bucket last did not answer. If every waiter tried, they would fill the threads."""
+"""When each bucket or folder last did not answer. All waiters together would fill the threads."""
 
 
 def listing(backend: JobBackend, scope: Scope) -> Listing:

@@ -265,6 +265,17 @@ def test_the_page_is_never_told_a_secret_that_only_the_worker_knows(monkeypatch)
     assert told(instance).log_tail.startswith("***")
 
 
+def test_a_folder_that_fails_does_not_keep_other_tasks_from_their_records(monkeypatch, tmp_path):
+    def fail(*_):
+        raise Unavailable("Input/output error")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Store, "read", fail)
+        submitted(TaskInstance(), storage=str(tmp_path / "broken"))
+
+    assert (record_of(submitted(TaskInstance())) / paths.JOBS).exists()
+
+
 def test_storage_that_is_silent_is_waited_for_once_and_not_at_each_cancel_or_end(monkeypatch):
     *running, ended = (submitted(TaskInstance(), each) for each in ["sleep 60"] * 3 + ["true"])
     eventually(lambda: has_ended(ended))

@@ -113,7 +113,7 @@ def test_a_job_fetches_resumes_and_stores_through_the_server(place, task):
     assert (second.report.output_uri, second.report.attempts) == (f"{root.uri}/task/g1/output", 2)
     assert place.store.read("task/g1/output/model") == b"12"
     logs = place.store / "task/job-2/logs"
-    assert b"".join(map(logs.read, sorted(logs.list()))).decode() == second.log
+    assert b"".join(map(logs.read, sorted(logs.list()))) == (second.folder / "stdout").read_bytes()
 
 
 @remote_stores
