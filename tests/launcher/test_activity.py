@@ -73,7 +73,7 @@ def test_an_nvidia_smi_that_hangs_does_not_keep_the_job_from_ending(task, tmp_pa
     put_nvidia_smi(tmp_path / "bin", 1, f"touch {tmp_path}/asked; exec sleep 600")
     node = {"PATH": f"{tmp_path}/bin:/usr/bin:/bin"}
 
-    run = task.run(f"wait_for('{tmp_path}/asked')", node_env=node, nvidia_gpus=1).succeeds()
+    run = task.run(f"wait_for('{tmp_path}/asked')", node_env=node, gpus=1).succeeds()
 
     assert run.report.gpu_measured_seconds == 0
 

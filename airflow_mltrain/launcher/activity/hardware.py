@@ -65,7 +65,8 @@ class Meters:
         return {"cpu": round((self._cpu_seconds - before) / elapsed, 2), "memory": usage.memory}
 
     def _of_gpus(self, elapsed: float) -> dict[str, float]:
-        gpus = load.of_gpus(self._env) if self._node.plan.nvidia_gpus else []
+        plan = self._node.plan
+        gpus = load.of_gpus(self._env) if plan.gpus or plan.nvidia_gpus else []
         busy = [gpu.busy for gpu in gpus if gpu.busy is not None]
         memory = [gpu.memory for gpu in gpus if gpu.memory is not None]
         values = {}
