@@ -6,7 +6,7 @@ from statistics import fmean
 
 from msgspec import structs, to_builtins
 
-from airflow_mltrain.launcher.protocol.activity import Activity
+from airflow_mltrain.launcher.protocol.activity import Activity, job_key
 from airflow_mltrain.launcher.protocol.report import HIDDEN_PREFIXES
 from airflow_mltrain.lifecycle.curves import Curves
 from airflow_mltrain.lifecycle.handle import JobHandle, StoredJob
@@ -60,11 +60,9 @@ def _handle(service: Service, status: JobStatus) -> JobHandle:
     """Only the record knows the price."""
     job = StoredJob.of(status.job)
     handle = JobHandle(backend=service.backend, conn_id=service.conn_id, stored_job=job, task_id="")
+    key = job_key(handle.job.identity.generation.token, handle.job.identity.name)
     for entry in TaskRecord(handle.open_backend, handle.job).jobs() or ():
-        if (entry.name, entry.generation) == (
-            handle.job.identity.name,
-            handle.job.identity.generation.token,
-        ):
+        if entry.key == key:
             price = Price.fixed(entry.price_per_hour) if entry.price_per_hour else None
             return structs.replace(handle, nodes=entry.nodes, price=price)
     return handle
@@ -105,8 +103,7 @@ def _facts(progress: Progress, status: JobStatus) -> Json:
             for span in timeline(progress.jobs, now)
         ],
         "inputs": progress.inputs,
-        "metrics": progress.metrics
-        or {name: curve[-1][1] for name, curve in progress.curves.points.items() if curve},
+        "metrics": progress.metrics or progress.curves.last_values,
         "best_metrics": progress.best_metrics,
         "curves": to_builtins(progress.curves.points),
         "hardware": {

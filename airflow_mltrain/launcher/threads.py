@@ -42,6 +42,21 @@ class Periodic:
         self._thread.join(patience)
 
 
+def in_background(
+    work: Callable[[], None], on_error: Callable[[Exception], None]
+) -> threading.Thread:
+    """Start work that may hang, so that the caller decides how long to wait for it."""
+
+    def run() -> None:
+        try:
+            work()
+        except Exception as error:
+            on_error(error)
+
+    (thread := threading.Thread(target=run, daemon=True)).start()
+    return thread
+
+
 def in_parallel(work: Callable[[T], object], items: Iterable[T], width: int = 16) -> None:
     """Do `work` on each item. After an error, start no more and raise it."""
     waiting = list(items)[::-1]

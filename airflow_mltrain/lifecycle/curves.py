@@ -32,6 +32,10 @@ class Curves(Struct):
     resumes: dict[str, list[Finite]] = {}
     """By curve, each x from which a later start went on."""
 
+    @property
+    def last_values(self) -> dict[str, float]:
+        return {name: curve[-1][1] for name, curve in self.points.items() if curve}
+
     def add(self, line: str) -> None:
         """Take a launcher's line. The command can print one too, with anything in it."""
         try:

@@ -122,7 +122,6 @@ def _reported(task: Task, progress: Progress, now: float, run_has_ended: bool) -
     elif state == "running" and _phase(progress) == "held":
         state = "held"
     is_left_alone = state == "unknown" or (state == "submitted" and run_has_ended)
-    drawn = {name: curve[-1][1] for name, curve in progress.curves.points.items() if curve}
     return Job(
         progress.task_id,
         progress.map_index,
@@ -133,7 +132,7 @@ def _reported(task: Task, progress: Progress, now: float, run_has_ended: bool) -
         progress.attempts,
         *progress.spent(until),
         progress.labels,
-        {**drawn, **progress.metrics},
+        {**progress.curves.last_values, **progress.metrics},
         may_bill=is_left_alone and (progress.expires is None or now < progress.expires),
     )
 

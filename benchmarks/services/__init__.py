@@ -8,6 +8,7 @@ A service `with_storage` gives its jobs a launcher and a bucket. It also has `ad
 command)`, whose jobs really run, and `storage_reads`, the count so far.
 """
 
+import contextlib
 import importlib
 import json
 
@@ -24,6 +25,21 @@ def running(backend):
 
 def with_storage(backend):
     return importlib.import_module(f"{__name__}.{backend}").with_storage()
+
+
+@contextlib.contextmanager
+def counted_bucket(run_server):
+    """Give a gateway before a new server, and the arguments for a storage behind it."""
+    import pytest
+
+    from tests.support.gateway import before
+
+    with (
+        run_server() as server,
+        pytest.MonkeyPatch.context() as patch,
+        before(server, patch) as gateway,
+    ):
+        yield gateway, {"storage": server.new_url(), "storage_conn_id": gateway.server.conn_id}
 
 
 def reads_through(gateway):

@@ -8,13 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
-import pytest
 from airflow.providers.microsoft.azure.hooks.batch import AzureBatchHook
 from airflow.triggers.base import TriggerEvent
 
 from airflow_mltrain import ProvisionPool, SubmitBatchTask
 from airflow_mltrain.backends.azure.batch import scaling
-from benchmarks.services import reads_through, submit
+from benchmarks.services import counted_bucket, reads_through, submit
 from benchmarks.triggerer import Waiter
 from tests.azure_batch.runs import add_foreign_pool
 from tests.fixtures.storage import run_azurite
@@ -22,7 +21,6 @@ from tests.standins.azure_batch.account import Timing
 from tests.standins.azure_batch.agent import ProcessAgent
 from tests.standins.azure_batch.clock import Clock
 from tests.standins.azure_batch.server import AzureBatch
-from tests.support import gateway as gateways
 from tests.support.servers import eventually
 from tests.support.tasks import TaskInstance
 
@@ -44,13 +42,7 @@ def running():
 
 @contextlib.contextmanager
 def with_storage():
-    with (
-        account() as batch,
-        run_azurite() as blobs,
-        pytest.MonkeyPatch.context() as patch,
-        gateways.before(blobs, patch) as gateway,
-    ):
-        storage = {"storage": blobs.new_url(), "storage_conn_id": gateway.server.conn_id}
+    with account() as batch, counted_bucket(run_azurite) as (gateway, storage):
         yield ServiceWithStorage(batch, gateway, storage)
 
 

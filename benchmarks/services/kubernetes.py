@@ -3,15 +3,12 @@
 import contextlib
 import os
 
-import pytest
-
 from airflow_mltrain import K8sTrainingJob
-from benchmarks.services import reads_through, submit
+from benchmarks.services import counted_bucket, reads_through, submit
 from benchmarks.triggerer import Waiter
 from tests.fixtures.storage import run_seaweedfs
 from tests.standins.kubernetes.cluster import running_cluster
 from tests.standins.kubernetes.images import PYTHON_IMAGE
-from tests.support import gateway as gateways
 from tests.support.servers import eventually
 
 CONN_ID = "kubernetes_default"
@@ -29,13 +26,7 @@ def running():
 
 @contextlib.contextmanager
 def with_storage():
-    with (
-        running_cluster() as cluster,
-        run_seaweedfs() as s3,
-        pytest.MonkeyPatch.context() as patch,
-        gateways.before(s3, patch) as gateway,
-    ):
-        storage = {"storage": s3.new_url(), "storage_conn_id": gateway.server.conn_id}
+    with running_cluster() as cluster, counted_bucket(run_seaweedfs) as (gateway, storage):
         yield ServiceWithStorage(cluster, gateway, storage)
 
 

@@ -11,7 +11,7 @@ from ..node import Node
 from ..protocol import paths
 from ..protocol.activity import Activity, Phase, job_key
 from ..protocol.report import ACTIVITY_PREFIX, Report
-from ..threads import Periodic
+from ..threads import Periodic, in_background
 from .hardware import Meters
 
 if TYPE_CHECKING:
@@ -57,16 +57,8 @@ class Recorder:
 
     def flush(self) -> None:
         """Store what is new now. Storage that is away must leave the time for the result."""
-
-        def write() -> None:
-            try:
-                self._write()
-            except Exception as error:
-                self._complain(error)
-
         if self._writer:
-            (thread := threading.Thread(target=write, daemon=True)).start()
-            thread.join(_TIME_FOR_LAST_WRITE)
+            in_background(self._write, self._complain).join(_TIME_FOR_LAST_WRITE)
 
     def _note_hardware(self, new: Activity) -> None:
         is_due = time.monotonic() - self._hardware_logged >= _HARDWARE_IN_LOG_EVERY

@@ -13,7 +13,7 @@ from ..node import Node
 from ..protocol import paths
 from ..protocol.curves import LONGEST_NAME, MOST_CURVES, Stretch
 from ..protocol.report import PROGRESS_PREFIX
-from ..threads import Periodic
+from ..threads import Periodic, in_background
 from .board import CLOCK, LONGEST_VALUE, MOST_NAMES, PRINTED, START, Board, Row
 from .cleaning import Cleaner
 from .rounds import Batch
@@ -224,14 +224,7 @@ class Metrics:
 
     def _within(self, seconds: float, work: Callable[[], None]) -> bool:
         """Storage or a mount that hangs must hold up neither a checkpoint nor the result."""
-
-        def run() -> None:
-            try:
-                work()
-            except Exception as error:
-                self._complain(error)
-
-        (thread := threading.Thread(target=run, daemon=True)).start()
+        thread = in_background(work, self._complain)
         give_up = time.monotonic() + seconds
         while thread.is_alive() and time.monotonic() < give_up:
             if self._node.halt.is_pressed:
