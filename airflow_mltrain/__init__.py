@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from airflow_mltrain.operators.kubernetes import K8sTrainingJob
     from airflow_mltrain.operators.pool import ProvisionPool, ScaleToZero
     from airflow_mltrain.operators.staging import StageData
+    from airflow_mltrain.operators.train import Train
     from airflow_mltrain.operators.trials import best_trial
     from airflow_mltrain.operators.vertex import VertexTrainingJob
     from airflow_mltrain.sensors import WaitForTask
@@ -27,6 +28,7 @@ __all__ = [
     "ScaleToZero",
     "StageData",
     "SubmitBatchTask",
+    "Train",
     "TrainingFailed",
     "VertexTrainingJob",
     "WaitForTask",
@@ -45,6 +47,7 @@ _HOMES = {
     "ScaleToZero": "operators.pool",
     "StageData": "operators.staging",
     "SubmitBatchTask": "operators.batch",
+    "Train": "operators.train",
     "TrainingFailed": "model.errors",
     "VertexTrainingJob": "operators.vertex",
     "WaitForTask": "sensors",

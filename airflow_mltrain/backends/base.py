@@ -15,6 +15,7 @@ from airflow_mltrain.launcher.protocol.report import Report
 from airflow_mltrain.model.errors import Refused, Unavailable
 from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.launch import Launch
+from airflow_mltrain.model.money import Price
 from airflow_mltrain.model.results import Deletion
 from airflow_mltrain.model.spec import Compute, JobSpec, Lease, PoolSpec
 from airflow_mltrain.model.status import JobRef, JobStatus, LogChunk, Pending, Scope, Usage
@@ -150,6 +151,9 @@ class Quotes(Protocol):
 
     def quote(self, spec: PoolSpec) -> Usage:
         """Give the most that a pool with no name can use, and create nothing."""
+
+    def price(self, spec: PoolSpec) -> Price | None:
+        """Give that of one of its nodes."""
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,10 @@ class Description:
     """The names of its training operators, which the page shows before they report a job."""
     operators_module: str = "airflow_mltrain"
     """Where `mltrain doctor --run` finds the first of those."""
+    target: str | None = None
+    """The training operator whose arguments a target of `Train` takes. By default, that first."""
+    chooses_machines: bool = False
+    """Whether that operator's `adapt` acts on `gpu_type` and `spot`. If not, they are refused."""
     options: Mapping[str, str] = field(default_factory=dict)
     """The options that tell the command line and `reap` where to look, each with its help."""
     chosen_by: str | None = None

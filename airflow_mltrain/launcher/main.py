@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from .environment.variables import hide_known_secrets
 from .failure import as_failure
+from .gate import inside_gate
 from .job import JobRun
 from .log.redaction import Redactor
 from .log.stream import Log
@@ -59,10 +60,11 @@ def _launch(plan: Plan) -> int:
         if plan.records:
             records = Records(open_store(plan.records, plan.rclone), plan, instance)
         own_folder = records.store if records else None
-        scratch = halt.run(lambda: Scratch(plan, topology.rank, own_folder, log.say))
-        team = _team(plan, topology, instance, halt, log)
-        node = Node(plan, instance, scratch, redactor, log, halt, processes, team, records)
-        report, status = JobRun(node).run()
+        with inside_gate(plan, own_folder, topology.rank, halt):
+            scratch = halt.run(lambda: Scratch(plan, topology.rank, own_folder, log.say))
+            team = _team(plan, topology, instance, halt, log)
+            node = Node(plan, instance, scratch, redactor, log, halt, processes, team, records)
+            report, status = JobRun(node).run()
     except Exception as error:
         failure = as_failure(error)
         log.say(failure.describe(own_rank=-1))

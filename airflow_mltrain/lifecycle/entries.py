@@ -28,6 +28,7 @@ def new_entry(handle: JobHandle, identity: JobIdentity) -> JobEntry:
         generation=identity.generation.token,
         backend=handle.backend,
         conn_id=handle.conn_id,
+        target=handle.target or None,
         nodes=handle.nodes,
         price_per_hour=handle.price.estimate if handle.price else None,
         submitted=clock.now(),

@@ -14,7 +14,7 @@ from airflow_mltrain.model.hyperparameters import Values
 from airflow_mltrain.model.launch import Launch, output_of
 from airflow_mltrain.model.money import Price
 from airflow_mltrain.model.naming import JobIdentity
-from airflow_mltrain.model.spec import Lease
+from airflow_mltrain.model.spec import Lease, TargetName
 from airflow_mltrain.model.status import JobRef, Scope
 
 
@@ -44,6 +44,7 @@ class JobHandle(Handle, frozen=True, kw_only=True, dict=True, tag="job"):
     task_id: str
     map_index: int = -1
     map_key: str | UnsetType = UNSET
+    target: TargetName | UnsetType = UNSET
     env: dict[str, str] = {}
     hyperparameters: Json | UnsetType = UNSET
     """Left out if there are none, since the first release refuses a field that it lacks."""
@@ -81,6 +82,7 @@ class JobHandle(Handle, frozen=True, kw_only=True, dict=True, tag="job"):
             task_id=spec.task.task_id,
             map_index=spec.task.map_index,
             map_key=spec.map_key or UNSET,
+            target=spec.target or UNSET,
             env=connections.without_masked(dict(spec.env)),
             hyperparameters=starred_hyperparameters(spec.hyperparameters) or UNSET,
             labels=dict(spec.labels),

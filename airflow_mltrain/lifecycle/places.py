@@ -6,7 +6,7 @@ from airflow_mltrain.config import settings
 from airflow_mltrain.config.connections import LOCAL
 from airflow_mltrain.model.spec import JobSpec
 from airflow_mltrain.model.urls import Url, local_stand_in
-from airflow_mltrain.storage.credentials import choose_connection, storage_credentials
+from airflow_mltrain.storage.credentials import Credentials, choose_connection, storage_credentials
 from airflow_mltrain.storage.staging.disk import Disk
 from airflow_mltrain.storage.staging.ends import Destination
 
@@ -26,11 +26,12 @@ def open_place(spec: JobSpec, url: Url, conn_id: str | None = None) -> Destinati
         return None
     from airflow_mltrain.storage.staging.bucket import Bucket
 
-    backend, credentials = backends.for_jobs(spec.backend, spec.conn_id), None
+    return Bucket(url, credentials_for(spec, url, conn_id))
+
+
+def credentials_for(spec: JobSpec, url: Url, conn_id: str | None = None) -> Credentials:
+    backend = backends.for_jobs(spec.backend, spec.conn_id)
+    own = None
     if isinstance(backend, SignsInToStorage) and not conn_id:
-        credentials = backend.storage_credentials(spec, url)
-    if not credentials:
-        credentials = storage_credentials(
-            url, choose_connection(url, conn_id, spec.storage_conn_id)
-        )
-    return Bucket(url, credentials)
+        own = backend.storage_credentials(spec, url)
+    return own or storage_credentials(url, choose_connection(url, conn_id, spec.storage_conn_id))

@@ -108,6 +108,10 @@ def without_texts(progress: Json) -> Json:
     return {name: each for name, each in progress.items() if name not in _TEXTS}
 
 
+def starred(progress: Json) -> Json:
+    return progress | {name: without_masked(progress[name]) for name in _TEXTS if name in progress}
+
+
 class Publisher:
     """Tells the UI. No training should fail because that did."""
 
@@ -119,7 +123,7 @@ class Publisher:
         """With nothing new, try again what could not be sent."""
         if (latest := progress or self.unsent) is None:
             return
-        latest = latest | {name: without_masked(latest[name]) for name in _TEXTS if name in latest}
+        latest = starred(latest)
         try:
             xcoms.push(self._task, PROGRESS_KEY, latest)
             xcoms.push(self._task, BRIEF_KEY, brief_of(latest))

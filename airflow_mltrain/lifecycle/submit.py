@@ -101,6 +101,35 @@ def submit_or_attach(spec: JobSpec, successor: JobIdentity | None = None) -> Job
     return handle
 
 
+def submit_as(
+    spec: JobSpec, identity: JobIdentity, send_by: float, patience: float
+) -> tuple[JobHandle, bool] | None:
+    """Give this very job, and whether it is new or live. After `send_by`, none is made."""
+    submission = _Submission(spec, identity)
+    if not (handle := persist(lambda: submission.step_to(identity, send_by), patience)):
+        return None
+    if submission.has_sent:
+        count_submit(spec)
+    Summary(handle).note_submit(submission.found[-1:])
+    return handle, submission.has_sent or submission.found[-1].state.is_live
+
+
+def look_at_inputs(spec: JobSpec, generation: Generation) -> Url | None:
+    """Refuse what is missing, and give what `PreviousOutput` means.
+
+    Only where a job is to be made. One that runs has its data, whatever became of that.
+    """
+    if spec.input_options:
+        from .inputs import require_inputs
+
+        require_inputs(spec)
+    if not spec.previous_outputs:
+        return None
+    from .previous import previous_output
+
+    return previous_output(spec, generation)
+
+
 def cancel_jobs(spec: JobSpec) -> None:
     """Cancel whatever is live under this task's key, unless it is a later generation's."""
     backend = backends.for_jobs(spec.backend, spec.conn_id)
@@ -132,7 +161,7 @@ class _Submission:
         spec = self._spec
         scope = self._backend.scope(spec)
         jobs = self._backend.find(scope, spec.task.key)
-        _check_readable(jobs)
+        check_readable(jobs)
         self.found = list(jobs)
         found = newest(jobs)
         step = next_step(found, spec.generation)
@@ -156,6 +185,15 @@ class _Submission:
             return self._stop(live)
         sequence = max(each.job.identity.sequence for each in jobs) + 1
         return self._submit(scope, self._identity(sequence, generation, history))
+
+    def step_to(self, identity: JobIdentity, send_by: float) -> JobHandle | Pending | None:
+        scope = self._backend.scope(self._spec)
+        jobs = readable(self._backend.find(scope, identity.key))
+        copies = [each for each in jobs if each.job.identity.name == identity.name]
+        if found := newest(copies):
+            self.found = [found]
+            return self._attach(found, copies)
+        return self._submit(scope, identity) if clock.now() < send_by else None
 
     def _ending(self, status: JobStatus) -> Ending:
         return Ending(self._handle(status), status, self._backend.report(status.job))
@@ -184,25 +222,15 @@ class _Submission:
     def _launch(self, identity: JobIdentity) -> Launch:
         return Launch(self._spec, identity, self._secret_values, self._previous)
 
-    def _look_at_inputs(self, generation: Generation) -> None:
-        """Only where a job is to be made. One that runs has its data, whatever became of that."""
-        if self._spec.input_options:
-            from .inputs import require_inputs
-
-            require_inputs(self._spec)
-        if self._spec.previous_outputs:
-            from .previous import previous_output
-
-            self._previous = previous_output(self._spec, generation)
-
     def _handle(self, status: JobStatus) -> JobHandle:
         return JobHandle.of(self._launch(status.job.identity), status.job)
 
     def _submit(self, scope: Scope, identity: JobIdentity) -> JobHandle | Pending:
         self.earlier = identity.history
-        self._look_at_inputs(identity.generation)
+        self._previous = look_at_inputs(self._spec, identity.generation)
         launch = self._launch(identity)
-        _check_limits(launch)
+        check_limits(launch)
+        _log_most_cost(launch)
         self._intended, self.has_sent = identity, True
         try:
             status = self._backend.submit(scope, launch)
@@ -254,15 +282,14 @@ class _Submission:
         return Pending(detail)
 
 
-def _check_readable(jobs: Sequence[JobStatus]) -> None:
+def check_readable(jobs: Sequence[JobStatus]) -> None:
     """One that has ended counts too: it may have succeeded, or have used up the budget."""
     for each in jobs:
         if problem := each.job.identity.unreadable:
             raise UnreadableJob(each.job.id, each.state.value, problem)
 
 
-def _check_limits(launch: Launch) -> None:
-    spec = launch.spec
+def check_limits(launch: Launch) -> None:
     if launch.run_limit <= 0:
         reason = Reason(launch.limit_reason)
         raise TrainingFailed(
@@ -271,6 +298,10 @@ def _check_limits(launch: Launch) -> None:
             retryable=reason is not Reason.BUDGET,
             fix=ADVICE[reason],
         )
+
+
+def _log_most_cost(launch: Launch) -> None:
+    spec = launch.spec
     if spec.price:
         most = spec.price.most(spec.nodes, launch.hard_limit)
         log.info(

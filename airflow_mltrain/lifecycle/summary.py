@@ -13,7 +13,7 @@ from airflow_mltrain.model import clock
 from airflow_mltrain.model.errors import Reason
 from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.results import Result
-from airflow_mltrain.model.status import Failure, JobStatus
+from airflow_mltrain.model.status import Failure, JobStatus, State
 
 from . import entries
 from .curves import Curves
@@ -30,10 +30,17 @@ _PAUSE_BEFORE_ANY_ACTIVITY = 15.0
 
 
 class Summary:
-    """`logged` and `logged_curves` are what the log brings, and change as it is read."""
+    """`logged` and `logged_curves` are what the log brings, and change as it is read.
+
+    `earlier` takes the place of the record's list of jobs, for a task that has several records.
+    """
 
     def __init__(
-        self, handle: JobHandle, logged: Activity | None = None, logged_curves: Curves | None = None
+        self,
+        handle: JobHandle,
+        logged: Activity | None = None,
+        logged_curves: Curves | None = None,
+        earlier: list[JobEntry] | None = None,
     ) -> None:
         self._handle = handle
         self._record = TaskRecord(handle.open_backend, handle.job)
@@ -41,7 +48,8 @@ class Summary:
         self._stored = Activity()
         self._next_read = 0.0
         self._own = entries.new_entry(handle, handle.job.identity)
-        self._earlier: list[JobEntry] = []
+        self._told_earlier = earlier
+        self._earlier = earlier or []
         self._written: JobEntry | None = None
         self._starts = handle.job.identity.history.attempts + 1
         self._fields: Json = {"state": "submitted"}
@@ -56,6 +64,22 @@ class Summary:
         """That is what `max_cost` limits."""
         earlier = [each for each in self._earlier if each.generation == self._own.generation]
         return self._totals_with(earlier).cost
+
+    @property
+    def entry(self) -> JobEntry:
+        return entries.with_phases(self._own, self._stored, self._logged)
+
+    @property
+    def seconds_seen(self) -> float:
+        """How long the job ran, by our looks and its launcher's word, and not by its service's."""
+        activity, _ = self._activity_and_curves()
+        return entries.as_left(self.entry, activity).run_seconds
+
+    @property
+    def seconds_saved(self) -> float | None:
+        """Of training, in the job's newest checkpoint."""
+        known = (each.saved.get(self._own.key) for each in (self._stored, self._logged))
+        return max((each for each in known if each is not None), default=None)
 
     def note_submit(self, found: Sequence[JobStatus]) -> None:
         """`found` is what the service still knows of the task's jobs."""
@@ -93,7 +117,7 @@ class Summary:
         self._fields = {"state": status.state.value, "detail": status.detail}
 
     def see_end(self, ending: Ending, failure: Failure | None, log_tail: str = "") -> None:
-        own = entries.with_phases(self._own, self._stored, self._logged)
+        own = self.entry
         if ending.status and not ending.status.state.is_live:
             own = entries.as_seen(own, ending.status)
         self._starts = max(ending.history.attempts, int(failure is None))
@@ -113,6 +137,10 @@ class Summary:
             "log_tail": log_tail.strip("\n"),
             "warnings": idle_notices(ending.own_report, self._handle.price),
         }
+
+    def see_move(self, detail: str) -> None:
+        """The job has ended, and its task goes on."""
+        self._fields = {"state": State.QUEUED.value, "detail": detail}
 
     def result(self, ending: Ending) -> Result:
         result = ending.result
@@ -137,11 +165,12 @@ class Summary:
 
     def write(self) -> None:
         """Store the job's entry."""
-        self._take(self._record.update(lambda listed: with_entries(listed, self._own)))
+        told = self._told_earlier
+        self._take(self._record.update(lambda listed: with_entries(told or listed, self._own)))
 
     def progress(self) -> Json:
         activity, curves = self._activity_and_curves()
-        own = entries.with_phases(self._own, self._stored, self._logged)
+        own = self.entry
         known: Json = {
             **self._totals_with(self._earlier)._asdict(),
             "running_since": None if own.ended else own.started,
@@ -177,7 +206,8 @@ class Summary:
     def _take(self, listed: list[JobEntry] | None) -> None:
         if listed is None:
             return
-        self._earlier = list(takewhile(lambda each: each.key != self._own.key, listed))
+        if self._told_earlier is None:
+            self._earlier = list(takewhile(lambda each: each.key != self._own.key, listed))
         if self._written is None:
             self._own = next((each for each in listed if each.key == self._own.key), self._own)
         self._written = self._own

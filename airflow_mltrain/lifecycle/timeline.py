@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from airflow_mltrain.launcher.protocol.activity import Phase, job_key
 from airflow_mltrain.model.formats import Amount, Count
+from airflow_mltrain.model.spec import TargetName
 
 _NOT_BILLED = ("queued", "stopped")
 
@@ -19,6 +20,7 @@ class JobEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     generation: str
     backend: str
     conn_id: str
+    target: TargetName | None = None
     nodes: Count
     price_per_hour: Amount | None = None
     submitted: Amount

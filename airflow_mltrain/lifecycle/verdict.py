@@ -25,6 +25,8 @@ ADVICE = {
     Reason.PREEMPTED: "Raise max_preemptions= or retries=, or use nodes that are not spot.",
     Reason.NO_CAPACITY: "Ask for less, try another machine or region, or raise max_queue_time=.",
     Reason.QUOTA: "Have the quota raised, or ask for less.",
+    Reason.UNREACHABLE: "Check each target's connection with `mltrain doctor`, and its service's "
+    "status page.",
     Reason.IMAGE_PULL: "Check the image's name and tag, and the credentials for its registry.",
     Reason.SETUP_FAILED: "Fix the step that failed in setup=, requirements=, code= or the mounts.",
     Reason.STORAGE: "Check that the place exists, has room, and that the job may use it.",
@@ -45,6 +47,8 @@ class Ending:
     """None if the service has forgotten the job."""
     report: Report | None
     """The latest of the generation, which may be from an earlier job."""
+    least_seconds: float = 0.0
+    """For how long it is known to have run, whatever those two say."""
 
     @property
     def failure(self) -> Failure | None:
@@ -117,7 +121,8 @@ class Ending:
     def run_seconds(self) -> float:
         """Of this job alone."""
         by_service = self.status.run_seconds if self.status else None
-        return max(by_service or 0.0, self.own_report.run_seconds if self.own_report else 0.0)
+        by_launcher = self.own_report.run_seconds if self.own_report else 0.0
+        return max(by_service or 0.0, by_launcher, self.least_seconds)
 
     @property
     def history(self) -> History:
@@ -150,6 +155,7 @@ class Ending:
             attempts=max(1, self.history.attempts),
             map_index=handle.map_index,
             map_key=handle.map_key or None,
+            target=handle.target.index if handle.target else None,
             inputs=report.inputs if report else {},
             env=handle.env,
             hyperparameters=handle.hyperparameters or {},

@@ -37,9 +37,12 @@ _MAY_BE_AWAY = "Airflow also says so while its secrets backend is failing, so we
 # Stored triggers hold these names, so a class may move but its name here stays.
 _KINDS = {
     "job": f"{__package__}.watch:JobWatch",
+    "lease-end": f"{__package__}.failover.waits:LeaseEnd",
+    "pause": f"{__package__}.failover.waits:Pause",
     "pool-ready": f"{__package__}.leases:PoolReady",
     "pool-release": f"{__package__}.leases:PoolRelease",
     "pool-vacant": f"{__package__}.leases:PoolVacant",
+    "turn": f"{__package__}.failover.watch:TurnWatch",
 }
 
 

@@ -61,7 +61,7 @@ class JobWatch(Wait):
         self.job_log = JobLog(self.cursor, self.relay, self.curves, self.activity)
         self._began = clock.now()
         self._ending: Ending | None = None
-        self._summary = Summary(self.handle, self.activity, self.curves)
+        self._summary = self._new_summary()
         self._told = self._summary.revision
         self._has_cancelled = False
 
@@ -76,27 +76,39 @@ class JobWatch(Wait):
 
     def step(self, interval: float) -> Pending | Done:
         if self._ending is None:
-            status = self._look(interval)
-            if isinstance(status, Pending):
-                return status
-            if status and not self.has_started:
-                self._time_the_queue(status)
-            if status and status.state.is_live and not self._will_not_stop():
-                return self._follow(status)
-            self._ending = Ending(self.handle, status, self._backend.report(self.handle.job))
+            if isinstance(found := self._watch(interval), Pending):
+                return found
+            self._ending = found
             self.job_log.expect_end()
-        return self.job_log.drain(self.handle) or Done(self._conclude(self._ending))
+        return self._read_last_lines() or Done(self._conclude(self._ending))
 
-    def abandon(self) -> None:
+    def abandon(self) -> Pending | None:
         log.info("Cancelling job %s.", self.handle.job.identity.name)
         self._backend.cancel(self.handle.job)
         self._summary.note_cancel()
+        return None
 
     def progress(self) -> Json | None:
         if (current := self._summary.revision) == self._told:
             return None
         self._told = current
         return self._summary.progress()
+
+    def _new_summary(self) -> Summary:
+        return Summary(self.handle, self.activity, self.curves)
+
+    def _watch(self, interval: float) -> Pending | Ending:
+        status = self._look(interval)
+        if isinstance(status, Pending):
+            return status
+        if status and not self.has_started:
+            self._time_the_queue(status)
+        if status and status.state.is_live and not self._will_not_stop():
+            return self._follow(status)
+        return Ending(self.handle, status, self._backend.report(self.handle.job))
+
+    def _read_last_lines(self) -> Pending | None:
+        return self.job_log.drain(self.handle)
 
     def _look(self, interval: float) -> JobStatus | Pending | None:
         job, backend = self.handle.job, self._backend
@@ -140,7 +152,7 @@ class JobWatch(Wait):
         log.info("Following job %s instead.", keeper.job.id)
         self.handle = structs.replace(self.handle, stored_job=StoredJob.of(keeper.job))
         self.cursor.clear()
-        self._summary = Summary(self.handle, self.activity, self.curves)
+        self._summary = self._new_summary()
         return keeper
 
     def _time_the_queue(self, status: JobStatus) -> None:
@@ -195,10 +207,13 @@ class JobWatch(Wait):
         allowed = self.handle.grace_period + STOP_ALLOWANCE
         return self.cancel_reason is not None and clock.now() - self.cancelled_at > allowed
 
+    def _failure(self, ending: Ending) -> Failure | None:
+        return ending.failure_after(self.cancel_reason)
+
     def _conclude(self, ending: Ending) -> Json:
         self.job_log.flush()
         ending = ending.with_hold(self.activity.held)
-        failure = ending.failure_after(self.cancel_reason)
+        failure = self._failure(ending)
         reason = failure.reason if failure else None
         count = JobCount.of(ending, reason, self.queue_seconds, self.was_seen_live).to_json()
         tail = self.job_log.tail(ending.own_report.log_tail if ending.own_report else "")

@@ -94,6 +94,7 @@ class Reason(StrEnum):
     PREEMPTED = "preempted"
     NO_CAPACITY = "no_capacity"
     QUOTA = "quota"
+    UNREACHABLE = "unreachable"
     IMAGE_PULL = "image_pull"
     SETUP_FAILED = "setup_failed"
     STORAGE = "storage"

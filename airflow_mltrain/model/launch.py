@@ -157,6 +157,8 @@ class Launch(Generic[Placement]):
             nvidia_gpus=spec.gpus,
             max_runtime=self.run_limit,
             limit_reason=self.limit_reason,
+            ends_by=spec.ends_by,
+            has_gate=spec.has_gate,
             stall_timeout=spec.stall_timeout,
             keep_on_failure=spec.keep_on_failure,
             submission=fingerprint(self.meeting_key) if spec.keep_on_failure else "",

@@ -26,6 +26,7 @@ class Result(Format, frozen=True, kw_only=True):
     attempts: int = 1
     map_index: int = -1
     map_key: str | None = None
+    target: int | None = None
     inputs: Json = {}
     env: dict[str, str] = {}
     hyperparameters: Json = {}

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict
 
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET, Struct, UnsetType
 from typing_extensions import TypeVar
 
 from . import clock
@@ -35,6 +35,17 @@ WIND_DOWN = 60.0
 """Seconds, after the grace period, in which the launcher stores the last checkpoint."""
 REACTION_TIME = 30.0
 """Seconds that we allow a service to notice that a limit has passed."""
+
+
+class TargetName(Struct, frozen=True):
+    """One of a `Train`'s targets, as people know it."""
+
+    index: int
+    place: str
+    """Like `Vertex AI, europe-west4, spot`."""
+
+    def __str__(self) -> str:
+        return f"targets[{self.index}] ({self.place})"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,9 +116,18 @@ class JobSpec(Generic[Placement]):
     labels: Mapping[str, str] = field(default_factory=dict)
     overrides: Json = field(default_factory=dict)
 
+    target: TargetName | None = None
+    task_digest: str | None = None
+    """For a target: the digest of its task, to which nothing that a target sets adds."""
+    has_gate: bool = False
+    ends_by: float | None = None
+    """These two are the `Plan`'s."""
+
     @property
     def digest(self) -> str:
         """Covers what is trained, and not where, for how long or with which credentials."""
+        if self.task_digest:
+            return self.task_digest
         code = self.code.digest if isinstance(self.code, Bundle) else str(self.code)
         inputs = {name: str(url) for name, url in self.inputs.items()}
         inputs |= dict.fromkeys(self.previous_outputs, "PreviousOutput()")

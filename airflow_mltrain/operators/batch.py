@@ -1,15 +1,27 @@
-"""`SubmitBatchTask`."""
+"""`SubmitBatchTask`, and Azure Batch as a target of `Train`."""
 
 import logging
-from typing import Any, Unpack
+from collections.abc import Mapping
+from typing import Any, ClassVar, Unpack
 
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.errors import BadArgument
 from airflow_mltrain.model.spec import Adapted, Compute, Lease
 
 from . import types
-from .pool import DEFAULT_CONN_ID, conn_id_for
+from .base import Parser
+from .pool import DEFAULT_CONN_ID, ProvisionPool, conn_id_for
 from .training import TrainingOperator
 
 log = logging.getLogger(__name__)
+
+_OF_THE_POOL = {
+    **{name: name for name in ("machine", "name", "update", "max_nodes", "slots_per_node")},
+    **{name: name for name in ("os_image", "disk", "registry_conn_id", "mounts", "ssh")},
+    **{name: name for name in ("subnet", "account")},
+    # A training has arguments of these two names.
+    **{f"pool_{name}": name for name in ("setup", "overrides")},
+}
 
 
 class SubmitBatchTask(TrainingOperator[Compute]):
@@ -46,3 +58,49 @@ class SubmitBatchTask(TrainingOperator[Compute]):
             "conn_id": conn_id_for(compute, given.get("conn_id")),
             "price": compute.price if isinstance(compute, Lease) else None,
         }
+
+
+class BatchTarget(SubmitBatchTask):
+    """With no `compute`, it takes the arguments of `ProvisionPool`, and a lease for each job."""
+
+    ARGUMENTS: ClassVar[Mapping[str, Parser]] = {
+        **SubmitBatchTask.ARGUMENTS,
+        **{key: ProvisionPool.ARGUMENTS[name] for key, name in _OF_THE_POOL.items()},
+    }
+    _DECLARED = {  # noqa: RUF012
+        **SubmitBatchTask._DECLARED,
+        **{key: ProvisionPool._DECLARED[name] for key, name in _OF_THE_POOL.items()},
+    }
+    REQUIRED = ()
+
+    @classmethod
+    def check_together(cls, given: Mapping[str, Any]) -> None:
+        super().check_together(given)
+        for key in sorted(_OF_THE_POOL.keys() & given.keys()) if "compute" in given else ():
+            fault = "is for a pool that the target makes, and compute= names one that is there."
+            raise BadArgument(key, given[key], fault, "Keep one of the two.")
+
+    def adapt(self, given: dict[str, Any]) -> Adapted[Compute]:
+        if "compute" in given:
+            return super().adapt(given)
+        conn_id = given.get("conn_id", DEFAULT_CONN_ID)
+        to_come = Lease(
+            conn_id=conn_id,
+            pool=given.get("name", "<its-own-pool>"),
+            id="<its-own-lease>-1",
+            expires=clock.now() + 2 * given.get("max_runtime", 86400),
+            notes={"account": given.get("account")},
+        )
+        return {"placement": to_come, "conn_id": conn_id}
+
+    def own_pool(self, given: Mapping[str, Any]) -> dict[str, Any] | None:
+        if "compute" in given:
+            return None
+        pool = {name: given[key] for key, name in _OF_THE_POOL.items() if key in given}
+        pool |= {name: given[name] for name in ("spot", "job_priority") if name in given}
+        if (nodes := given.get("nodes", 1)) > 1:
+            pool["nodes_per_job"] = nodes
+        pool["given"] = frozenset(pool)
+        pool = {"max_nodes": nodes, "containers": "image" in given, **pool}
+        ProvisionPool.check_together(pool)
+        return pool

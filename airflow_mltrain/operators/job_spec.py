@@ -1,7 +1,7 @@
 """Makes one `JobSpec` from a training's parsed arguments, and checks them against each other."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from airflow_mltrain.config import settings
@@ -26,16 +26,26 @@ _NEED_THE_LAUNCHER = (
 )
 
 
-def build(given: dict[str, Any], task: TaskRef, generation: Generation, backend: str) -> JobSpec:
+def ship(given: dict[str, Any]) -> dict[str, Any]:
     from . import shipping  # Not while a DAG file is parsed.
 
+    return shipping.spec_fields(given)
+
+
+def build(
+    given: dict[str, Any],
+    task: TaskRef,
+    generation: Generation,
+    backend: str,
+    ship: Callable[[dict[str, Any]], dict[str, Any]] = ship,
+) -> JobSpec:
     values = fields_of(JobSpec, given)
     values.update(inputs.spec_fields(given.get("inputs", {})))
     values["limits_its_turn"] = "max_queue_time" in given
     values["launcher"] = _uses_launcher(given)
     if values["launcher"]:
-        values.update(_storage(given, backend))
-        values.update(shipping.spec_fields(given))
+        values.update(storage_of(given, backend))
+        values.update(ship(given))
     if price := given.get("price_per_hour"):
         values["price"] = Price.fixed(price)
     for name in ("output_uri", "checkpoint_uri"):
@@ -67,7 +77,7 @@ def _uses_launcher(given: dict[str, Any]) -> bool:
     return False
 
 
-def _storage(given: dict[str, Any], backend: str) -> dict[str, Any]:
+def storage_of(given: dict[str, Any], backend: str) -> dict[str, Any]:
     storage = given.get("storage")
     conn_id = given.get("storage_conn_id")
     if isinstance(lease := given.get("placement"), Lease):
@@ -124,6 +134,10 @@ def _check(spec: JobSpec) -> None:
         fault = "holds output_uri, so the output would be resumed from."
         fix = "Give each its own folder."
         raise BadArgument("checkpoint_uri", str(spec.checkpoint_uri), fault, fix)
+    check_budget(spec)
+
+
+def check_budget(spec: JobSpec) -> None:
     if spec.max_cost is None:
         return
     if spec.price is None:

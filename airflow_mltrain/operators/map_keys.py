@@ -7,6 +7,7 @@ from airflow.sdk import Context
 from airflow_mltrain.config import xcoms
 from airflow_mltrain.model import clock
 from airflow_mltrain.model.errors import BadArgument
+from airflow_mltrain.model.spec import JobSpec
 
 from . import arguments
 from .base import task_states
@@ -28,6 +29,11 @@ def parse(name: str, value: object) -> str:
         fix = f"Use up to {_LONGEST} bytes, with no '/' and no line break."
         raise BadArgument(name, value, "cannot be the name of a folder.", fix)
     return key
+
+
+def claim_for(spec: JobSpec, context: Context) -> None:
+    if spec.map_key and spec.task.map_index >= 0:
+        claim(spec.map_key, context)
 
 
 def claim(key: str, context: Context) -> None:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 
 from airflow_mltrain import backends
+from airflow_mltrain.config.connections import LOCAL
 from airflow_mltrain.launcher.protocol.command import expand, misplaced
 from airflow_mltrain.model import clock, commands, hyperparameters
 from airflow_mltrain.model.spec import JobSpec, Lease
@@ -22,17 +23,19 @@ _HIDDEN_FAILURES = {
 }
 
 
-def log_notices(spec: JobSpec) -> None:
-    warn_of_shared_name(spec.conn_id)
-    for warning in _warnings(spec):
+def log_notices(*specs: JobSpec) -> None:
+    """What several targets have in common is said once."""
+    warn_of_shared_name(next((it.conn_id for it in specs if it.conn_id != LOCAL), LOCAL))
+    for warning in dict.fromkeys(each for spec in specs for each in _warnings(spec)):
         log.warning("%s", warning)
-    lease = spec.placement
-    if isinstance(lease, Lease) and 0 < lease.expires - clock.now() < spec.max_runtime:
-        log.info(
-            "The pool's lease ends at %s, which cuts max_runtime to %s.",
-            clock.show(lease.expires),
-            show_duration(lease.expires - clock.now()),
-        )
+    for spec in specs:
+        lease = spec.placement
+        if isinstance(lease, Lease) and 0 < lease.expires - clock.now() < spec.max_runtime:
+            log.info(
+                "The pool's lease ends at %s, which cuts max_runtime to %s.",
+                clock.show(lease.expires),
+                show_duration(lease.expires - clock.now()),
+            )
 
 
 def _warnings(spec: JobSpec) -> Iterator[str]:

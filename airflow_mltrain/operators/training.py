@@ -178,8 +178,7 @@ class TrainingOperator(JobFollower, Generic[Placement]):
             if spec.backend == LOCAL:
                 job_spec.log_no_effect([name for name in self.CLOUD_ONLY if getattr(self, name)])
             log_notices(spec)
-            if spec.map_key and spec.task.map_index >= 0:
-                map_keys.claim(spec.map_key, context)
+            map_keys.claim_for(spec, context)
             handle = self._submit_or_attach(None, context)
         if arguments.flag("wait", self.wait):
             return self.wait_for(JobWatch(handle), context)
@@ -225,6 +224,10 @@ class TrainingOperator(JobFollower, Generic[Placement]):
         `conn_id="local"`, so it loads no SDK.
         """
         raise NotImplementedError
+
+    def own_pool(self, given: Mapping[str, Any]) -> dict[str, Any] | None:
+        """For a target of `Train` that takes a lease for each job, give fields of `PoolSpec`."""
+        return None
 
     def native_requests(self, context: Context) -> Json:
         from airflow_mltrain.lifecycle.submit import render
@@ -287,14 +290,18 @@ class TrainingOperator(JobFollower, Generic[Placement]):
 
         return replace(spec, staged=staged_by_own_run(spec, inputs.receipts(context)))
 
+    def adapted(self, context: Context, **further: Any) -> dict[str, Any]:
+        given = further | self.with_files(context) | {"map_index": task_ref(context).map_index}
+        given.update(self.adapt(given), order=run_order(context))
+        return given
+
     def job_spec(self, context: Context) -> JobSpec:
         if self._spec is not None:
             return self._spec
         if self.outlets and not arguments.flag("wait", self.wait):
             fault = "would announce a model before it is trained, since wait=False."
             raise BadArgument("outlets", self.outlets, fault, "Move them to the WaitForTask.")
-        given = self.with_files(context)
-        given.update(self.adapt(given), order=run_order(context))
+        given = self.adapted(context)
         conn_id = given.setdefault("conn_id", self.DEFAULT_CONN_ID)
         backend = backends.name_for(conn_id, self.CLOUD)
         self._spec = job_spec.build(given, task_ref(context), generation(context), backend)

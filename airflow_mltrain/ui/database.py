@@ -23,7 +23,10 @@ from airflow_mltrain.model.formats import Unreadable
 from .tasks import Run, Task, TaskKey
 
 # These show before they report a job, and if they never do. Subclasses show once they report.
-_TRAINING_OPERATORS = [name for each in backends.installed().values() for name in each.operators]
+_TRAINING_OPERATORS = [
+    "Train",
+    *(name for each in backends.installed().values() for name in each.operators),
+]
 _IS_TRAINING_OPERATOR = TaskInstance.operator.in_(_TRAINING_OPERATORS)
 _IS_OF_THE_RUN = and_(TaskInstance.dag_id == DagRun.dag_id, TaskInstance.run_id == DagRun.run_id)
 _RUNS = select(

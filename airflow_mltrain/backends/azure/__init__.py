@@ -13,6 +13,8 @@ DESCRIPTION = Description(
     requirement=REQUIREMENT,
     connection_types=("azure", "azure_batch"),
     operators=("SubmitBatchTask",),
+    target="airflow_mltrain.operators.batch:BatchTarget",
+    chooses_machines=True,
     nodes_use_connections=True,
     storage_scheme="abfs://",
     # The portal finds an account only by its resource id, which a service's URL does not hold.

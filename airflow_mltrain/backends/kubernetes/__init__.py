@@ -8,6 +8,7 @@ DESCRIPTION = Description(
     requirement="airflow-mltrain[kubernetes]",
     connection_types=("kubernetes",),
     operators=("K8sTrainingJob",),
+    chooses_machines=True,
     options={
         "namespace": "default: the connection's",
         "cluster": "on EKS, GKE or AKS, like eks=NAME,region=REGION",

@@ -10,6 +10,7 @@ DESCRIPTION = Description(
     requirement="airflow-mltrain[google]",
     connection_types=("google_cloud_platform",),
     operators=("VertexTrainingJob",),
+    chooses_machines=True,
     options={
         "project": "default: the connection's",
         "region": f"default: {DEFAULT_REGION}",

@@ -28,6 +28,7 @@ def wait_until(condition: Callable[[], object], timeout: float = float("inf")) -
 class Halt:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
+        self._deadline = min(filter(None, (plan.deadline, plan.ends_by)), default=float("inf"))
         self._cause: Failure | None = None
         self._clock_started: float | None = None
         if plan.start_folder:
@@ -58,9 +59,8 @@ class Halt:
     @property
     def seconds_left(self) -> float:
         """Until the first of the job's limits."""
-        plan = self._plan
-        left = plan.max_runtime - self._earlier_seconds - self.seconds
-        return left if plan.deadline is None else min(left, plan.deadline - time.time())
+        left = self._plan.max_runtime - self._earlier_seconds - self.seconds
+        return min(left, self._deadline - time.time())
 
     @property
     def is_pressed(self) -> bool:
@@ -76,8 +76,8 @@ class Halt:
 
     def cause(self) -> Failure | None:
         plan = self._plan
-        if plan.deadline is not None and time.time() >= plan.deadline:
-            when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(plan.deadline))
+        if time.time() >= self._deadline:
+            when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(self._deadline))
             self._run_out(plan.deadline_reason, f"at its deadline, {when}", plan.deadline_advice)
         elif self._earlier_seconds + self.seconds >= plan.max_runtime:
             self._run_out(plan.limit_reason, f"at its limit of {plan.max_runtime:g} s of running")

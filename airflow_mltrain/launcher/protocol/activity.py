@@ -42,6 +42,8 @@ class Activity:
     inputs: dict[str, dict[str, str | None]] = field(default_factory=dict)
     metrics: dict[str, Any] = field(default_factory=dict)
     curves: dict[str, Any] = field(default_factory=dict)
+    saved: dict[str, float] = field(default_factory=dict)
+    """For the latest job, by `job_key`: the seconds of training that its checkpoint holds."""
     held: str = ""
     """The short `Report` with which a hold began. A pod that is deleted takes its own with it."""
 
@@ -51,6 +53,7 @@ class Activity:
             self.phases[job] = [*self.phases.get(job, ()), *marks][-_MOST_MARKS:]
         self.phases = dict(list(self.phases.items())[-MOST_JOBS:])
         self.inputs = new.inputs or self.inputs
+        self.saved = new.saved or self.saved
         self.held = new.held or self.held
         for measure, ranks in new.hardware.items():
             known = self.hardware.setdefault(measure, {})

@@ -5,6 +5,7 @@ JOBS = "jobs.json"
 """Every job of the task, over retries and clears. Airflow writes it."""
 ACTIVITY = "activity.json"
 """What those jobs did on their nodes, as far as now. The live job's launcher writes it."""
+TURNS = "turns"
 
 
 def result(generation: str, instance: str = "") -> str:
@@ -43,6 +44,16 @@ def successes(series: str) -> str:
 
 def starts(generation: str) -> str:
     return f"{generation}/starts"
+
+
+def gate(generation: str, job: str, name: str) -> str:
+    """`entered` is there while a start of the job runs. Once `closed` is, no start begins."""
+    return f"{generation}/gates/{job}/{name}"
+
+
+def turn(number: int, part: str = "") -> str:
+    """What `Train` set out to do on one target, or a `part` that tells how that went."""
+    return f"{TURNS}/{number:06d}{'.' if part else ''}{part}.json"
 
 
 def finishers(job: str) -> str:

@@ -158,6 +158,10 @@ class Plan:
     """What to call it when `deadline` passes."""
     deadline_advice: str | None = None
     """What to do then, where a longer limit would not help."""
+    ends_by: float | None = None
+    """Like `deadline`. After it Airflow starts another job, even if it cannot see this one end."""
+    has_gate: bool = False
+    """Whether Airflow may close the job's gate in `records`, and start another job elsewhere."""
     stall_timeout: float | None = None
     """Seconds with no sign of progress after which the command is stopped."""
     keep_on_failure: float = 0.0

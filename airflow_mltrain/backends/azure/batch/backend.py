@@ -10,6 +10,7 @@ from airflow_mltrain.launcher.protocol.report import Report
 from airflow_mltrain.model import clock
 from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.launch import Launch
+from airflow_mltrain.model.money import Price
 from airflow_mltrain.model.naming import fingerprint
 from airflow_mltrain.model.spec import Compute, JobSpec, Lease, PoolSpec
 from airflow_mltrain.model.status import JobRef, JobStatus, LogChunk, Pending, Scope, Usage
@@ -113,6 +114,9 @@ class AzureBatchBackend:
 
     def quote(self, spec: PoolSpec) -> Usage:
         return quote.most(self._client(spec.account), pool_request.PoolPlan(spec))
+
+    def price(self, spec: PoolSpec) -> Price | None:
+        return quote.price(self._client(spec.account), pool_request.PoolPlan(spec))
 
     def acquire(self, spec: PoolSpec) -> Pending | Lease:
         return acquire.acquire(self._client(spec.account), pool_request.PoolPlan(spec))

@@ -1,0 +1,1 @@
+"""Takes one training from target to target. It names no cloud."""

@@ -1,0 +1,229 @@
+"""Reads a task's turns, and does what comes next. It keeps nothing between two calls."""
+
+import logging
+from contextlib import suppress
+from functools import cache, cached_property, partial
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from airflow_mltrain.config.connections import without_masked
+from airflow_mltrain.config.lookups import doubting
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.errors import Reason, Refused, TrainingFailed, Unavailable
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.route import Route
+from airflow_mltrain.model.status import Failure, Usage
+from airflow_mltrain.model.waits import Wait
+
+from ..entries import spent_on
+from ..progress import starred
+from ..submit import readable
+from ..verdict import with_advice
+from ..waiting import persist, stop_quietly
+from . import carrying, offers, opening, telling
+from .ledger import Ledger
+from .placement import Go, Rest, Terms, choose
+from .sites import open_record
+from .turns import Outcome, Standing, Stray, Turn
+from .waits import LeaseEnd, Pause, release_of
+from .watch import TurnWatch, patience
+
+log = logging.getLogger(__name__)
+
+_PATIENCE_OF_A_DYING_TASK = 15.0
+_CLEARED = Failure(Reason.CANCELLED, "Its task was cleared.")
+
+
+class Finished(NamedTuple):
+    ending: Json | TrainingFailed
+    """The result, or what to raise."""
+    progress: Json | None
+
+
+class Steering:
+    def __init__(self, route: Route, try_began: float) -> None:
+        self._route, self._try_began = route, try_began
+        self._generation = route.first.generation
+        self._ledger = Ledger(partial(open_record, route))
+
+    def next(self) -> Wait | Finished:
+        while True:
+            turn = self._ledger.latest()
+            if turn is None:
+                answer = self._move(1, self._fresh_start(None), None)
+            else:
+                answer = self._go_on_from(turn)
+            if answer:
+                return answer
+
+    def take(self, value: Json, error: TrainingFailed | None) -> None:
+        """Write down what a wait ended with. `error` is its job's failure, with secrets starred."""
+        if "usage" in value:
+            self._ledger.end_lease(value["turn"], Usage.read(value["usage"]))
+        if "outcome" not in value:
+            return
+        outcome = Outcome.read(value["outcome"])
+        if value.get("count", {}).get("was_seen_live"):
+            outcome = replace(outcome, try_number=self._generation.try_number)
+        if error and (failure := outcome.failure):
+            failure = replace(failure, message=without_masked(failure.message))
+            told = {"args": error.args, "fix": error.fix, "log_tail": error.log_tail}
+            outcome = replace(outcome, failure=failure, error=told)
+        self._ledger.end(value["turn"], outcome, value["progress"] and starred(value["progress"]))
+
+    @cached_property
+    def _terms(self) -> Terms:
+        return offers.terms_of(self._route)
+
+    def _go_on_from(self, turn: Turn) -> Wait | Finished | None:
+        if self._generation.precedes(turn.of_generation):
+            raise Refused(
+                "This task was cleared, and its job now belongs to a later try. This try stops "
+                "here, and leaves that job alone."
+            )
+        is_cleared = turn.of_generation.precedes(self._generation)
+        if not (outcome := self._ledger.outcome(turn)):
+            assert turn.handle
+            if not is_cleared:
+                return opening.submit_or_attach(self._route, turn)
+            log.info("Stopping the job from before the clear, on %s.", turn.target)
+            return TurnWatch(
+                handle=turn.handle, turn=turn, cancel_reason=_CLEARED, cancelled_at=clock.now()
+            )
+        if turn.lease:
+            if not (usage := self._ledger.lease_usage(turn)):
+                waits = patience(turn.try_for) if outcome.is_confirmed else 0.0
+                return LeaseEnd(turn.number, turn.lease, clock.now(), waits)
+            outcome = _with_lease(turn, outcome, usage)
+        standing = turn.standing_after(outcome)
+        if is_cleared:
+            return self._move(turn.number + 1, self._fresh_start(standing), None)
+        if outcome.result:
+            return self._succeed(turn, outcome, standing)
+        is_this_try = max(outcome.try_number, turn.of_generation.try_number) >= self._try_number
+        if not is_this_try:
+            return self._move(turn.number + 1, standing.for_a_new_try(clock.now()), None)
+        if outcome.sequel == "stop":
+            return self._fail(_error_of(outcome), standing, None)
+        return self._move(turn.number + 1, standing, outcome)
+
+    @property
+    def _try_number(self) -> int:
+        return self._generation.try_number
+
+    def _fresh_start(self, earlier: Standing | None) -> Standing:
+        now = clock.now()
+        blank = Standing(began=self._try_began, waiting_since=now)
+        return earlier.for_a_clear(self._try_began, now) if earlier else blank
+
+    def _move(
+        self, number: int, standing: Standing, last: Outcome | None
+    ) -> Wait | Finished | None:
+        """`last` is None for the first turn of Airflow's try."""
+        route, terms = self._route, self._terms
+        if last is None:
+            offers.check_targets(route, terms)
+            if len(route.targets) > 1:
+                self._ledger.require_conditional_put()
+        choice = choose(terms, standing, clock.now())
+        if isinstance(choice, Rest):
+            log.info("No target has room. The next round begins at %s.", clock.show(choice.until))
+            return Pause(choice.until)
+        if not isinstance(choice, Go):
+            return self._give_up(choice, standing, last)
+        telling.tell_of_the_next(route, terms, standing, choice)
+        opening.Opening(route, terms, self._ledger, number, standing, choice).open()
+        return None
+
+    def _succeed(self, turn: Turn, outcome: Outcome, standing: Standing) -> Finished:
+        assert outcome.result
+        assert turn.site
+        result = persist(partial(carrying.deliver, self._route, turn.site, outcome.result))
+        warnings = result["warnings"] + telling.lateness(self._route, standing, outcome.ended)
+        result = {**result, "warnings": warnings}
+        _stop_strays(standing)
+        if not (last := self._ledger.progress()):
+            return Finished(result, None)
+        last = replace(last, output_uri=result["output_uri"], warnings=warnings)
+        return Finished(result, telling.page(last, standing))
+
+    def _give_up(self, failure: Failure, standing: Standing, last: Outcome | None) -> Finished:
+        message, log_tail = failure.message, ""
+        if last and last.history and last.error:
+            ended = _error_of(last)
+            message, log_tail = f"{message}\n{ended.message}", ended.log_tail
+        error = with_advice(
+            TrainingFailed(failure.reason, message, failure.retryable, failure.advice)
+        )
+        error.log_tail = log_tail
+        return self._fail(error, standing, failure)
+
+    def _fail(self, error: TrainingFailed, standing: Standing, why: Failure | None) -> Finished:
+        """`why` is None where the page has the reason already, since it is the last job's."""
+        _stop_strays(standing)
+        token = self._generation.token
+        error.cost = spent_on([each for each in standing.jobs if each.generation == token]).cost
+        last = self._ledger.progress()
+        if last and not why and last.state != "failed":
+            why = Failure(error.reason, error.message, advice=error.fix)
+        return Finished(error, telling.page(last, standing, why) if last else None)
+
+
+def abandon(route: Route) -> None:
+    """Stop the latest turn's job and lease, unless they are a later generation's."""
+
+    def find() -> Wait | None:
+        ledger = Ledger(partial(open_record, route), _PATIENCE_OF_A_DYING_TASK)
+        if not (turn := ledger.latest()) or route.first.generation.precedes(turn.of_generation):
+            return None
+        if turn.handle and not ledger.outcome(turn):
+            return TurnWatch(handle=turn.handle, turn=turn)
+        return LeaseEnd(turn.number, turn.lease, clock.now(), 0) if turn.lease else None
+
+    found = cache(find)
+    stop_quietly(lambda: (wait := found()) and wait.abandon())
+
+
+def _error_of(outcome: Outcome) -> TrainingFailed:
+    told = outcome.error
+    reason, message, retryable = told["args"]
+    return TrainingFailed(reason, message, retryable, told["fix"], log_tail=told["log_tail"])
+
+
+def _with_lease(turn: Turn, outcome: Outcome, usage: Usage) -> Outcome:
+    """A pool of the job's own also bills while its nodes start and leave."""
+    job, handle = outcome.job, turn.handle
+    if turn.pool_is_shared or not (job and handle):
+        return outcome
+    if usage.node_seconds is None:
+        at_most = turn.cost_of(outcome.ended - turn.began) if outcome.history else 0.0
+        return replace(outcome, spent=max(outcome.spent, at_most))
+    idle = max(0.0, usage.node_seconds / handle.nodes - job.run_seconds)
+    result = outcome.result and dict(outcome.result)
+    if result:
+        result["node_seconds"] = round(result["node_seconds"] + idle * handle.nodes, 1)
+        if handle.price:
+            result["cost"] = round(result["cost"] + handle.price.cost(idle * handle.nodes), 6)
+    return replace(
+        outcome,
+        job=replace(job, run_seconds=job.run_seconds + idle),
+        spent=max(outcome.spent, turn.cost_of(job.run_seconds + idle)),
+        result=result,
+    )
+
+
+def _stop_strays(standing: Standing) -> None:
+    """One try for each. Such a job gives up if it ever gets a node, so this only tidies."""
+    for stray in standing.strays:
+        with suppress(Refused, TrainingFailed, Unavailable), doubting():
+            _stop(stray)
+
+
+def _stop(stray: Stray) -> None:
+    backend, job = stray.handle.open_backend(), stray.handle.job
+    for each in readable(backend.find(job.scope, job.identity.key)):
+        if each.state.is_live and each.job.identity.name == job.identity.name:
+            backend.cancel(each.job)
+    if stray.lease:
+        release_of(stray.lease, clock.now()).step(1.0)

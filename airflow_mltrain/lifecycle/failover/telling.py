@@ -1,0 +1,84 @@
+"""What the log and the page say between two jobs."""
+
+import logging
+
+from msgspec.structs import replace
+
+from airflow_mltrain.launcher.protocol.activity import MOST_JOBS
+from airflow_mltrain.model import clock
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.route import Route
+from airflow_mltrain.model.spec import TargetName
+from airflow_mltrain.model.status import Failure
+from airflow_mltrain.model.terminal import only_colours
+from airflow_mltrain.model.units import show_duration
+
+from ..entries import spent_on
+from ..progress import Progress
+from ..verdict import ADVICE
+from .placement import Go, Terms
+from .turns import Standing
+
+log = logging.getLogger(__name__)
+
+
+def tell_of_the_end(target: TargetName, failure: Failure, gives_way: bool) -> None:
+    what = "gives way" if gives_way else "has lost the job"
+    log.warning("%s %s. %s: %s", target, what, failure.reason, only_colours(failure.message))
+
+
+def tell_of_the_next(route: Route, terms: Terms, standing: Standing, go: Go) -> None:
+    target, now = route.find(go.offer.id), clock.now()
+    assert target
+    is_sure = go.offer == terms.sure
+    start = f"Turning to the sure target, {target.name}" if is_sure else f"Trying {target.name}"
+    parts = [f"{start}, for up to {show_duration(go.try_for)}." if go.try_for else f"{start}."]
+    if is_sure and now < terms.late_at(standing) - terms.margin:
+        parts.append("Beside its share of max_cost, too little is left for any other.")
+    if left := _what_is_left(terms, standing, now):
+        parts.append(f"Left: {', '.join(left)}.")
+    if go.leave_at:
+        sure, when = route.targets[-1].name, clock.show(go.leave_at)
+        parts.append(f"Unless more is saved by then, the job turns to {sure} at {when}.")
+    log.info("%s", " ".join(parts))
+    if (late := now - terms.late_at(standing)) > 0:
+        log.warning(
+            "finish_within can no longer be met. The training goes on, and should end %s after %s.",
+            *(show_duration(late), clock.show(terms.due(standing))),
+        )
+
+
+def lateness(route: Route, standing: Standing, ended: float) -> list[str]:
+    """For the result's warnings."""
+    late = ended - standing.began - (route.finish_within or float("inf"))
+    return [f"The training ended {show_duration(late)} after finish_within."] if late > 0 else []
+
+
+def page(last: Progress, standing: Standing, failure: Failure | None = None) -> Json:
+    """Bring what the page showed of the last job up to date. A `failure` ends the task."""
+    spent = spent_on(standing.jobs)
+    shown = replace(
+        last,
+        jobs=standing.jobs[-MOST_JOBS:],
+        node_seconds=spent.node_seconds,
+        cost=spent.cost,
+        updated=clock.now(),
+    )
+    if failure:
+        reason, advice = failure.reason, failure.advice or ADVICE[failure.reason]
+        shown = replace(shown, state="failed", reason=reason, detail=failure.message, advice=advice)
+    return shown.to_json()
+
+
+def _what_is_left(terms: Terms, standing: Standing, now: float) -> list[str]:
+    left = []
+    if terms.expected_runtime:
+        left.append(f"{show_duration(terms.work_left(standing))} of training")
+    if terms.finish_within:
+        left.append(f"{show_duration(max(0.0, terms.due(standing) - now))} until the deadline")
+    elif len(terms.offers) > 1:
+        waiting = max(0.0, standing.waiting_since + terms.queue_limit - now)
+        left.append(f"{show_duration(waiting)} of max_queue_time")
+    if terms.max_cost:
+        left.append(f"{terms.money_left(standing):.2f} of max_cost")
+    return left

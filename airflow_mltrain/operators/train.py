@@ -1,0 +1,183 @@
+"""`Train`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Unpack
+
+from airflow.sdk import Context
+
+from airflow_mltrain.model import gpus
+from airflow_mltrain.model.errors import BadArgument, TrainingFailed
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.spec import JobSpec
+from airflow_mltrain.model.units import show_duration
+
+from . import arguments, map_keys, types
+from .base import task_ref
+from .failing import fails_fast
+from .links import publish_links
+from .results import publish_result
+from .targets import check_written
+from .targets import parse as parse_targets
+from .training import TrainingOperator
+from .types import Parse
+
+if TYPE_CHECKING:
+    from airflow_mltrain.lifecycle.failover.steering import Steering
+    from airflow_mltrain.model.route import Route
+
+
+class Train(TrainingOperator):
+    """Trains on the first of several targets that has room, and moves when it loses its nodes.
+
+    It takes every training argument but `wait`. `conn_id="local"` runs it on this machine,
+    whatever its targets. Any other `conn_id` is the default for the targets of its backend.
+
+    :param targets: Where it may run, in order: a list of what `airflow_mltrain.targets` gives.
+    :param gpu_type: Such as `"A100"` or `"L4"`, in one spelling for every backend.
+    :param spot: Whether to use nodes that cost less and can be taken back.
+    :param finish_within: A deadline, counted from the first try after the last clear. The last
+        target is then held back until only it can still be on time.
+    :param expected_runtime: How long the training takes if nothing disturbs it.
+    """
+
+    template_fields_renderers: ClassVar[dict[str, str]] = {
+        **TrainingOperator.template_fields_renderers,
+        "targets": "json",
+    }
+
+    def __init__(
+        self,
+        *,
+        targets: Annotated[types.Items | types.Dict, Parse(parse_targets)] = None,
+        gpu_type: Annotated[types.Given, Parse(gpus.parse_type)] = None,
+        spot: types.Flag = None,
+        finish_within: types.Duration = None,
+        expected_runtime: types.Duration = None,
+        **kwargs: Unpack[types.TrainingArguments],
+    ) -> None:
+        self._check_as_written(targets, kwargs.get("wait", True))
+        kwargs["wait"] = True
+        super().__init__(**kwargs)
+        self.keep(locals())
+        self._route: Route | None = None
+
+    @classmethod
+    def partial(cls, **kwargs: Any) -> Any:
+        cls._check_as_written(kwargs.get("targets"), kwargs.get("wait", True))
+        return super().partial(**{**kwargs, "wait": True})
+
+    @staticmethod
+    @fails_fast
+    def _check_as_written(targets: object, wait: object) -> None:
+        check_written("targets", targets)
+        if not arguments.flag("wait", wait):
+            fault = "is no argument of Train, which moves the job while it waits."
+            raise BadArgument("wait", wait, fault, "To free the worker, pass deferrable=True.")
+
+    @classmethod
+    def check_together(cls, given: Mapping[str, Any]) -> None:
+        super().check_together(given)
+        expected, most = given.get("expected_runtime", 0), given.get("max_runtime", float("inf"))
+        if expected > most:
+            fault = f"is above max_runtime, {show_duration(most)}."
+            raise BadArgument("expected_runtime", show_duration(expected), fault, "Raise that.")
+
+    @fails_fast
+    def execute(self, context: Context) -> Any:
+        from airflow_mltrain.lifecycle.failover.offers import requests_of
+
+        from .notices import log_notices
+
+        with self._showing_refusals(context, has_run=context["ti"].try_number > 1):
+            route = self.route(context)
+            for target in route.targets:
+                requests_of(target)
+            if route.record:
+                log_notices(*(each.spec for each in route.targets))
+                map_keys.claim_for(route.first, context)
+        if not route.record:
+            return super().execute(context)
+        return self.wait_for(self._next(context), context)
+
+    def after_wait(self, value: Json, context: Context) -> Any:
+        if not self.route(context).record:
+            return super().after_wait(value, context)
+        error = self.conclude(value, context) if "outcome" in value else None
+        self._steering(context).take(value, error)
+        return self._next(context)
+
+    @fails_fast
+    def wait_again(self, context: Context) -> Any:
+        if not self.route(context).record:
+            return super().wait_again(context)
+        return self.wait_for(self._next(context), context)
+
+    def on_kill(self) -> None:
+        if self._polling or not (self._route and self._route.record):
+            super().on_kill()
+        else:
+            _abandon(self._route)
+
+    def abandon(self, context: Context) -> None:
+        if (route := self.route(context)).record:
+            _abandon(route)
+        else:
+            super().abandon(context)
+
+    def native_requests(self, context: Context) -> Json:
+        from airflow_mltrain.lifecycle.failover.offers import requests_of
+
+        targets = self.route(context).targets
+        return {str(each.name): requests_of(each) for each in targets}
+
+    def job_spec(self, context: Context) -> JobSpec:
+        """That of the first target."""
+        return self.route(context).first
+
+    def route(self, context: Context) -> "Route":
+        from .route import build
+
+        if self._route is None:
+            self._route = build(self, context)
+            self._spec = self._route.first
+        return self._route
+
+    def _steering(self, context: Context) -> "Steering":
+        from airflow_mltrain.lifecycle.failover.steering import Steering
+
+        route = self.route(context)
+        targets = (
+            replace(it, spec=self._with_own_stages(it.spec, context)) for it in route.targets
+        )
+        return Steering(
+            replace(route, targets=tuple(targets)), context["ti"].start_date.timestamp()
+        )
+
+    def _next(self, context: Context) -> Any:
+        """Give the next wait, or the task's result."""
+        from airflow_mltrain.lifecycle.failover.steering import Finished
+        from airflow_mltrain.lifecycle.refusal import describe_refusal
+        from airflow_mltrain.lifecycle.watch import JobWatch
+
+        with self._showing_refusals(context, has_run=True):
+            answer = self._steering(context).next()
+        if isinstance(answer, JobWatch):
+            publish_links(answer.handle, context)
+        if not isinstance(answer, Finished):
+            return answer
+        ending, progress = answer
+        if isinstance(ending, TrainingFailed):
+            self.publish(
+                progress or describe_refusal(ending, task_ref(context), self._spec, False), context
+            )
+            raise ending
+        self.publish(progress, context)
+        self._result = ending
+        return publish_result(ending, context)
+
+
+def _abandon(route: "Route") -> None:
+    from airflow_mltrain.lifecycle.failover.steering import abandon
+
+    abandon(route)
