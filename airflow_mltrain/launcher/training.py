@@ -239,6 +239,7 @@ class Training:
         if resume_from := checkpoints.restore():
             self._env[RESUME_VARIABLE] = resume_from
         self.checkpoints = checkpoints
+        self.activity.note_saved(checkpoints.seconds_saved)
 
     def _expanded(self, command: list[str]) -> list[str]:
         absent = self.inputs.absent if self.inputs else ()
@@ -284,4 +285,4 @@ class Training:
 
     def _start_chores(self) -> None:
         if self.checkpoints:
-            self.checkpoints.watch(before_commit=self.metrics.secure)
+            self.checkpoints.watch(self.metrics.secure, self.activity.note_saved)

@@ -52,6 +52,9 @@ class Recorder:
     def note_inputs(self, inputs: Mapping[str, dict[str, str | None]]) -> None:
         self._note(Activity(inputs=dict(inputs)))
 
+    def note_saved(self, seconds: float) -> None:
+        self._note(Activity(saved={self._key: seconds}))
+
     def note_hold(self, report: Report) -> None:
         self._note(Activity(held=report.to_short_json()))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from typing import Any, Callable, Mapping
 
 from ..failure import Failure
@@ -21,6 +22,7 @@ from .look import RESTORED, Files, Look
 from .pace import Pace
 from .ranks import Looks, files_from_json
 from .snapshots import Series, Snapshot, Stored, instance_of, plain_files
+from .timing import TrainingTime
 
 QUIET_VARIABLE = "MLTRAIN_CHECKPOINT_QUIET"
 
@@ -53,10 +55,13 @@ class Checkpoints:
         """What the next start would go on from."""
         self.unsure: set[str] = set()
         """After the last save, the files that no snapshot holds and that may be whole."""
+        self.seconds_saved = 0.0
+        """Of training, in `latest`."""
         self._node = node
         self._root = root
         self._quiet = quiet
         self._pace = Pace(quiet)
+        self._time = TrainingTime()
         self._lineage = Lineage(root, node.plan, node.records, node.log, inputs)
         self._inputs = inputs
         self._looks = Looks(node.team, node.plan.nodes, self.folder)
@@ -67,6 +72,7 @@ class Checkpoints:
         self._has_saved = self._has_advised = False
         self._chores: list[Periodic] = []
         self._before_commit: Callable[[], None] = lambda: None
+        self._after_commit: Callable[[float], None] = lambda seconds: None
         node.team.serve("send checkpoint", self._send)
 
     @property
@@ -88,9 +94,12 @@ class Checkpoints:
             return None
         return os.path.join(self.folder.path, resume_from).rstrip("/")
 
-    def watch(self, before_commit: Callable[[], None] = lambda: None) -> None:
-        """Store checkpoints in the background, until `stop_watching`."""
-        self._before_commit = before_commit
+    def watch(
+        self, before_commit: Callable[[], None], after_commit: Callable[[float], None]
+    ) -> None:
+        """Store checkpoints in the background, from the command's start until `stop_watching`."""
+        self._before_commit, self._after_commit = before_commit, after_commit
+        self._time.began = time.time()
 
         def complain(error: Exception) -> None:
             if not isinstance(error, RankGone):
@@ -110,7 +119,7 @@ class Checkpoints:
             look = self._looks.take()
             try:
                 if decision := self._decide(look):
-                    self._save(decision)
+                    self._save(decision, look)
             finally:
                 self.unsure = self.judge.unsure(look)
         except RankGone as error:
@@ -175,7 +184,9 @@ class Checkpoints:
         is_ours = any(snapshot is each for each in self._kept)
         if is_ours and instance_of(snapshot.name) == self._node.instance:
             self._reusable = snapshot.files
-        return self.judge.begin(restored)
+        if (resume_from := self.judge.begin(restored)) is not None:
+            self.seconds_saved = self._time.earlier = self._lineage.trained
+        return resume_from
 
     def poll(self) -> None:
         with self._pace.looking() as is_due:
@@ -189,7 +200,7 @@ class Checkpoints:
             None if decision or self.judge.objection or self.judge.known.unfinished else look
         )
         if decision and self._pace.allows_snapshot():
-            self._save(decision)
+            self._save(decision, look)
         elif self._pace.is_time_to_explain(self.judge.objection):
             self._node.log.warn(
                 f"The newest save is not stored: {self.judge.objection}. {_HOW_TO_BE_CERTAIN}"
@@ -200,7 +211,7 @@ class Checkpoints:
         decision = self.judge.decide(look)
         return decision if decision and decision.replaced <= self._reusable.keys() else None
 
-    def _save(self, decision: Decision) -> None:
+    def _save(self, decision: Decision, look: Look) -> None:
         wanted = {**decision.extra, **decision.exact}
         same = {
             n for n, file in wanted.items() if n in self._reusable and self._stored.get(n) == file
@@ -218,8 +229,15 @@ class Checkpoints:
         files = {**{file: self._reusable[file] for file in older}, **fresh}
         self._before_commit()
         self.latest = self._lineage.series.commit(
-            name, files, decision.is_certain, self.folder.path, self._inputs
+            name,
+            files,
+            is_certain=decision.is_certain,
+            folder=self.folder.path,
+            inputs=self._inputs,
+            trained=self._time.of(decision, look, self._stored, self.seconds_saved),
         )
+        self.seconds_saved = self.latest.trained
+        self._after_commit(self.seconds_saved)
         self._stored = {
             file: wanted[file] if file in fresh else self._stored[file] for file in files
         }

@@ -44,6 +44,8 @@ class Lineage:
         """The snapshots that this generation's earlier starts left, newest first."""
         self.origin: str | None = None
         """The generation of this task whose snapshot this start goes on from."""
+        self.trained = 0.0
+        """The seconds of this very training in that snapshot."""
         self._root = root
         self._plan = plan
         self._records = records
@@ -68,6 +70,8 @@ class Lineage:
         if choice:
             self._warn_of_other_work(choice, others)
             self.origin = self._generation_of(choice, [writer, *others])
+            if self._is_same_training(choice, [writer, *others]):
+                self.trained = choice.snapshot.trained
         stuck_at = choice.id if choice else None
         is_same = (last.stuck_at, last.digest) == (stuck_at, self._plan.digest)
         self._earlier_failures = last.failures if is_same else 0
@@ -119,6 +123,13 @@ class Lineage:
             return self._writers.of_version_1().generation or None
         ours = (each for each in writers if each.task == self._plan.task)
         return next((each.generation for each in ours if each.series == choice.series), None)
+
+    def _is_same_training(self, choice: Choice, writers: list[Writer]) -> bool:
+        """What a warm start goes on from leaves it all its own work to do."""
+        unfinished = (each for each in writers if each.state != "succeeded")
+        own = choice.series, self._plan.task, self._plan.digest
+        is_ours = any((each.series, each.task, each.digest) == own for each in unfinished)
+        return is_ours and not self._of_other_data(choice)
 
     def _warn_of_other_work(self, choice: Choice, others: list[Writer]) -> None:
         """A script that finds all its steps done publishes the old model as the new one."""

@@ -50,6 +50,8 @@ class Snapshot(NamedTuple):
     """Where the files lay on the node."""
     inputs: Mapping[str, str] = {}
     """What stands for the content of each input that it was trained on."""
+    trained: float = 0.0
+    """The seconds of training that it holds at least."""
 
     def other_data(self, inputs: Mapping[str, str]) -> list[str]:
         """The inputs that are known to have been different."""
@@ -119,29 +121,23 @@ class Series:
             return None
         is_certain = manifest.get("is_certain", False)
         folder, inputs = manifest.get("folder"), manifest.get("inputs", {})
-        return Snapshot(self.store, name, files, when, is_certain, folder, inputs)
+        trained = manifest.get("trained", 0.0)
+        return Snapshot(self.store, name, files, when, is_certain, folder, inputs, trained)
 
     def next_name(self, instance: str) -> str:
         self._last_number += 1
         return f"{self._last_number:06d}" + (f"-{instance}" if instance else "")
 
-    def commit(
-        self,
-        name: str,
-        files: dict[str, Stored],
-        is_certain: bool,
-        folder: str,
-        inputs: Mapping[str, str],
-    ) -> Snapshot:
-        snapshot = Snapshot(self.store, name, files, time.time(), is_certain, folder, inputs)
+    def commit(self, name: str, files: dict[str, Stored], **about: Any) -> Snapshot:
+        """`about` has the other fields of a `Snapshot`."""
+        about["time"] = time.time()
         listed = {
             file: {key: value for key, value in at._asdict().items() if value is not None}
             for file, at in files.items()
         }
-        about = {"version": _VERSION, "time": snapshot.time, "is_certain": is_certain}
-        manifest = {**about, "folder": folder, "inputs": inputs, "files": listed}
+        manifest = {"version": _VERSION, **about, "files": listed}
         self.store.write(f"{name}.json", json.dumps(manifest).encode())
-        return snapshot
+        return Snapshot(self.store, name, files, **about)
 
     def prune(self, kept: list[Snapshot], duplicates: set[str]) -> None:
         """Delete every other snapshot, and what interrupted ones left."""
