@@ -18,7 +18,17 @@ from benchmarks.processes import fresh_process, isolated
 from benchmarks.services import BACKENDS
 from benchmarks.table import markdown
 
-DEFAULT_PARTS = ("polling", "latency", "curves", "nodes", "imports", "crowd", "overhead", "inputs")
+DEFAULT_PARTS = (
+    "polling",
+    "latency",
+    "curves",
+    "nodes",
+    "imports",
+    "crowd",
+    "overhead",
+    "inputs",
+    "spot",
+)
 PARTS = (*DEFAULT_PARTS, "staging", "page")
 ON_EACH_BACKEND = ("polling", "latency", "curves", "crowd")
 SIDE_BY_SIDE = ("polling", "latency", "nodes")

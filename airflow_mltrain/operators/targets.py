@@ -97,13 +97,15 @@ def _one(name: str, value: object) -> Written:
         return {"backend": backend, **_checked(backend, rest)}
 
 
+def parsers_of(backend: str) -> dict[str, Parser]:
+    """By each key that such a target takes."""
+    known = operator_of(backend).ARGUMENTS
+    own = known.keys() - TrainingOperator.ARGUMENTS.keys()
+    return {**{key: known[key] for key in (*own, *MERGED, *_REPLACED)}, **OF_EVERY_TARGET}
+
+
 def _checked(backend: str, given: Written) -> Written:
-    operator = operator_of(backend)
-    own = operator.ARGUMENTS.keys() - TrainingOperator.ARGUMENTS.keys()
-    parsers = {
-        **{key: operator.ARGUMENTS[key] for key in (*own, *MERGED, *_REPLACED)},
-        **OF_EVERY_TARGET,
-    }
+    operator, parsers = operator_of(backend), parsers_of(backend)
     tidy = {}
     for key, value in given.items():
         if key not in parsers:
