@@ -9,6 +9,7 @@ nav:
       - Recipes: recipes.md
       - Metrics and curves: metrics.md
       - Checkpoints and output: checkpoints.md
+      - Fail-over, spot GPUs and deadlines: train.md
       - Add training to a DAG: your-dag.md
       - Templates and forms: arguments.md
       - Overrides: overrides.md
