@@ -3,7 +3,7 @@
 import logging
 import pkgutil
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cache
 from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any
@@ -67,6 +67,12 @@ def name_by_connection(conn_id: str, options: Collection[str] = ()) -> str:
             fix += f" For {each.title}, add --{each.chosen_by}." if each.chosen_by else ""
         raise BadArgument("conn_id", conn_id, f"is a connection of type {conn_type!r}.", fix)
     return by_type[conn_type]
+
+
+def options_for(name: str, scope: Mapping[str, str]) -> dict[str, str]:
+    """Give those that lead the command line to this scope."""
+    options = installed()[name].options if name in installed() else ()
+    return {option: scope[option] for option in options if scope.get(option)}
 
 
 def clouds_with_pools() -> list[str]:

@@ -152,8 +152,13 @@ class Quotes(Protocol):
     def quote(self, spec: PoolSpec) -> Usage:
         """Give the most that a pool with no name can use, and create nothing."""
 
+
+@runtime_checkable
+class ListsPrices(Protocol):
+    """For the same, so that its target of `Train` needs no `price_per_hour` under `max_cost`."""
+
     def price(self, spec: PoolSpec) -> Price | None:
-        """Give that of one of its nodes."""
+        """Give that of one node of the pool, or None if it is not listed. Create nothing."""
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from airflow_mltrain import backends
 from airflow_mltrain.launcher.protocol.activity import Activity
 from airflow_mltrain.model import clock
-from airflow_mltrain.model.naming import JobIdentity
-from airflow_mltrain.model.status import JobStatus, State
+from airflow_mltrain.model.naming import Generation, JobIdentity
+from airflow_mltrain.model.spec import TargetName
+from airflow_mltrain.model.status import Failure, JobStatus, State
 
 from .handle import JobHandle
 from .timeline import JobEntry
@@ -28,10 +30,28 @@ def new_entry(handle: JobHandle, identity: JobIdentity) -> JobEntry:
         generation=identity.generation.token,
         backend=handle.backend,
         conn_id=handle.conn_id,
+        where=backends.options_for(handle.backend, handle.job.scope),
         target=handle.target or None,
         nodes=handle.nodes,
         price_per_hour=handle.price.estimate if handle.price else None,
         submitted=clock.now(),
+    )
+
+
+def with_no_job(
+    turn: int, generation: Generation, target: TargetName, began: float, why: Failure
+) -> JobEntry:
+    """For a target that was passed over, or that refused the submit."""
+    return JobEntry(
+        name=f"turn {turn}",
+        generation=generation.token,
+        backend="",
+        conn_id="",
+        target=target,
+        nodes=0,
+        submitted=began,
+        ended=began,
+        ending=why.reason.value,
     )
 
 

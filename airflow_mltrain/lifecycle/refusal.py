@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from airflow_mltrain.config.lookups import doubting
 from airflow_mltrain.launcher.protocol import paths
 from airflow_mltrain.model import clock
@@ -25,6 +27,12 @@ def describe_refusal(
     reason, detail = (
         (None, error.problem) if isinstance(error, Refused) else (error.reason.value, error.message)
     )
+    said = {"reason": reason, "detail": str(detail), "advice": error.fix}
+    shown = replace(without_a_job(task, spec), jobs=jobs, **said, **spent_on(jobs)._asdict())
+    return shown.to_json()
+
+
+def without_a_job(task: TaskRef, spec: JobSpec | None) -> Progress:
     return Progress(
         job="",
         key=task.key,
@@ -36,12 +44,9 @@ def describe_refusal(
         state="failed",
         updated=clock.now(),
         nodes=0,
-        reason=reason,
-        detail=str(detail),
-        advice=error.fix,
-        jobs=jobs,
-        **spent_on(jobs)._asdict(),
-    ).to_json()
+        attempts=0,
+        node_seconds=0,
+    )
 
 
 def _earlier_jobs(spec: JobSpec) -> list[JobEntry]:

@@ -2,7 +2,7 @@
 
 from typing import Any, Protocol, Self
 
-from msgspec import UNSET, structs
+from msgspec import UNSET, UnsetType, structs
 
 from airflow_mltrain.model.errors import Reason, TrainingFailed
 from airflow_mltrain.model.formats import Format
@@ -36,6 +36,8 @@ class JobCount(Format, frozen=True, kw_only=True):
     cost: float | None
     queue_seconds: float | None
     was_seen_live: bool = False
+    gave_way: bool | UnsetType = UNSET
+    """Whether the task goes on to another target or turn, and no training has failed."""
 
     @classmethod
     def of(
@@ -56,7 +58,7 @@ class JobCount(Format, frozen=True, kw_only=True):
     def send(self) -> None:
         tags = {"backend": self.backend, "reason": self.reason or "succeeded"}
         if self.reason:
-            stats.count("failed", 1, **tags)
+            stats.count("gave_way" if self.gave_way else "failed", 1, **tags)
         else:
             stats.count("succeeded", backend=self.backend)
         stats.count("node_seconds", self.node_seconds, **tags)
@@ -135,6 +137,16 @@ class Tally:
 
 def count_submit(spec: JobSpec) -> None:
     stats.count("submitted", backend=spec.backend)
+
+
+def count_passed_over(spec: JobSpec, reason: Reason) -> None:
+    stats.count("gave_way", backend=spec.backend, reason=reason.value)
+
+
+def count_giving_up(spec: JobSpec, reason: Reason) -> None:
+    """No job's end has counted this failure, unless it is one preemption too many."""
+    if reason is not Reason.PREEMPTED:
+        stats.count("failed", backend=spec.backend, reason=reason.value)
 
 
 def note_not_submitted(error: TrainingFailed, spec: JobSpec, earlier: History | None) -> None:

@@ -7,10 +7,12 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from airflow_mltrain.launcher.protocol.activity import Phase, job_key
+from airflow_mltrain.model.errors import Reason
 from airflow_mltrain.model.formats import Amount, Count
 from airflow_mltrain.model.spec import TargetName
 
 _NOT_BILLED = ("queued", "stopped")
+_GIVES_WAY = (Reason.NO_CAPACITY, Reason.QUOTA, Reason.UNREACHABLE)
 
 
 class JobEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -19,7 +21,10 @@ class JobEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: str
     generation: str
     backend: str
+    """Empty for a target that gave way before it had a job."""
     conn_id: str
+    where: dict[str, str] = {}
+    """The options with which the command line finds it, such as its region."""
     target: TargetName | None = None
     nodes: Count
     price_per_hour: Amount | None = None
@@ -38,6 +43,11 @@ class JobEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def key(self) -> str:
         return job_key(self.generation, self.name)
+
+    @property
+    def gave_way(self) -> bool:
+        """Whether its target had no room or did not answer, so that the task looked further."""
+        return self.target is not None and self.ending in _GIVES_WAY
 
     def seconds_until(self, until: float) -> float:
         """How long it has held its nodes by then."""
@@ -62,10 +72,13 @@ class Span(NamedTuple):
 def timeline(jobs: Sequence[JobEntry], until: float) -> list[Span]:
     """Give the spans in order, with no gap. A job that has not ended is followed to `until`."""
     spans: list[Span] = []
+    is_looking = False
     for job in jobs:
         if spans and (gap := job.submitted - (end := spans[-1].began + spans[-1].seconds)) > 0:
-            spans.append(Span(spans[-1].job, "stopped", end, gap, job.cost_of(0)))
+            phase = "queued" if is_looking else "stopped"
+            spans.append(Span(spans[-1].job, phase, end, gap, job.cost_of(0)))
         spans += _spans_of(job, until)
+        is_looking = job.gave_way
     return spans
 
 
