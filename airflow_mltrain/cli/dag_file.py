@@ -1,15 +1,28 @@
 """Finds one of our tasks in a DAG file, which is loaded as Airflow loads it."""
 
+import json
 import re
 import sys
+from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
 from airflow_mltrain.config import settings
 from airflow_mltrain.model.errors import BadArgument
+from airflow_mltrain.offline.dry_run import DryRun
 from airflow_mltrain.offline.resolving import is_ours
+from airflow_mltrain.offline.unknowns import Unknowns
 
 from .exits import Exit, Stop
+
+
+def dry_run(options: Namespace, unknowns: Unknowns) -> tuple[Any, DryRun]:
+    """Give the task that the options name, and a run with the values that they give."""
+    task = find_task(options.dag_file, options.task_id, options.dag_id)
+    outputs = {task_id: _json_or_text(text) for task_id, text in options.xcom}
+    for task_id in outputs.keys() - task.dag.task_dict.keys():
+        raise BadArgument("xcom", task_id, f"is not a task of the DAG {task.dag_id!r}.")
+    return task, DryRun(unknowns, options.conf, outputs, options.map_index)
 
 
 def find_task(file: Path, task_id: str, dag_id: str | None) -> Any:
@@ -49,6 +62,13 @@ def _load(file: Path) -> dict[str, Any]:
     if not dags:
         raise BadArgument("dag_file", str(file), "defines no DAG.")
     return {dag.dag_id: dag for dag in dags}
+
+
+def _json_or_text(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
 
 
 def _gist(trace: str, file: Path) -> str:

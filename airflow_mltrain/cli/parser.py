@@ -24,6 +24,10 @@ Commands = Any
 """What `add_subparsers` gives, whose type is private."""
 OPTIONS_OF_A_RUN = ("yes", "gpus", "machine", "image", "secret", "price_per_hour", "set")
 """Those of `doctor` that mean nothing without `--run`."""
+OPTIONS_OF_A_TASK = ("dag_id", "conf", "map_index", "var", "xcom")
+"""Those that mean nothing without a DAG file."""
+
+_CONN_ID_HELP = "an Airflow connection, or 'local' (default: $MLTRAIN_CONN_ID)"
 
 
 def build_parser() -> ArgumentParser:
@@ -64,9 +68,12 @@ def backend_options() -> dict[str, list[str]]:
 
 def _add_render(commands: Commands) -> None:
     render = _command(commands, "render", "render:run", "print what a task would send, as JSON")
-    add = render.add_argument
-    add("dag_file", type=Path, metavar="DAG_FILE")
-    add("task_id", metavar="TASK_ID")
+    _add_task(render.add_argument)
+
+
+def _add_task(add: Callable[..., object], **positional: Any) -> None:
+    add("dag_file", type=Path, metavar="DAG_FILE", **positional)
+    add("task_id", metavar="TASK_ID", **positional)
     add("--dag-id", metavar="ID", help="needed if several DAGs in the file have this task")
     add("--conf", type=_json_object, default={}, metavar="JSON", help="values for the DAG's Params")
     add("--map-index", type=_count, default=0, metavar="N", help="of a mapped task (default: 0)")
@@ -77,7 +84,11 @@ def _add_render(commands: Commands) -> None:
 
 def _add_doctor(commands: Commands) -> None:
     summary = "check credentials, permissions, quota and storage"
-    doctor = _scoped(_connected(commands, "doctor", "doctor:run", summary))
+    doctor = _command(commands, "doctor", "doctor:run", summary)
+    doctor.add_argument("--conn-id", metavar="ID", help=_CONN_ID_HELP)
+    _scoped(doctor)
+    of_a_task = doctor.add_argument_group("every target of a training, in place of --conn-id")
+    _add_task(of_a_task.add_argument, nargs="?")
     doctor.add_argument("--storage", metavar="URL", help="default: [mltrain] storage")
     doctor.add_argument("--storage-conn-id", metavar="ID", help="the connection for --storage")
     add = doctor.add_argument_group("a real job").add_argument
@@ -226,11 +237,7 @@ def _command(commands: Commands, name: str, function: str, summary: str) -> Argu
 def _connected(commands: Commands, name: str, function: str, summary: str) -> ArgumentParser:
     command, default = _command(commands, name, function, summary), os.getenv("MLTRAIN_CONN_ID")
     command.add_argument(
-        "--conn-id",
-        default=default,
-        required=not default,
-        metavar="ID",
-        help="an Airflow connection, or 'local' (default: $MLTRAIN_CONN_ID)",
+        "--conn-id", default=default, required=not default, metavar="ID", help=_CONN_ID_HELP
     )
     return command
 

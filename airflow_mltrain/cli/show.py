@@ -15,13 +15,13 @@ from airflow_mltrain.lifecycle.progress import Progress
 from airflow_mltrain.lifecycle.record import TaskRecord
 from airflow_mltrain.lifecycle.service import Service
 from airflow_mltrain.lifecycle.summary import Summary
-from airflow_mltrain.lifecycle.timeline import timeline
+from airflow_mltrain.lifecycle.timeline import JobEntry, timeline
 from airflow_mltrain.lifecycle.verdict import ADVICE, Ending
 from airflow_mltrain.model import clock
 from airflow_mltrain.model.errors import Reason
 from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.money import Price
-from airflow_mltrain.model.status import JobStatus
+from airflow_mltrain.model.status import Failure, JobStatus
 from airflow_mltrain.model.units import show_duration, show_size
 
 from .console import Console, listing, table, timestamp
@@ -39,7 +39,7 @@ def show(options: Namespace, console: Console) -> None:
 
 
 def _progress(service: Service, status: JobStatus) -> Progress:
-    handle, activity, curves = _handle(service, status), Activity(), Curves()
+    (handle, entry), activity, curves = _recorded(service, status), Activity(), Curves()
     summary = Summary(handle, activity, curves)
     summary.read()
     if not summary.is_from_the_record:
@@ -50,22 +50,25 @@ def _progress(service: Service, status: JobStatus) -> Progress:
         summary.see(status)
     else:
         ending = Ending(handle, status, report_of(service, status))
-        summary.see_end(
-            ending, ending.failure, ending.own_report.log_tail if ending.own_report else ""
-        )
+        failure = ending.failure
+        # Its service knows only that it was cancelled.
+        if failure and entry and entry.gave_way:
+            message = f"It gave way on {entry.target}, and its task looked further."
+            failure = Failure(Reason(str(entry.ending)), message, advice="See its task's log.")
+        summary.see_end(ending, failure, ending.own_report.log_tail if ending.own_report else "")
     return Progress.read(summary.progress())
 
 
-def _handle(service: Service, status: JobStatus) -> JobHandle:
-    """Only the record knows the price."""
+def _recorded(service: Service, status: JobStatus) -> tuple[JobHandle, JobEntry | None]:
+    """Only the record knows the price and the target."""
     job = StoredJob.of(status.job)
     handle = JobHandle(backend=service.backend, conn_id=service.conn_id, stored_job=job, task_id="")
     key = job_key(handle.job.identity.generation.token, handle.job.identity.name)
     for entry in TaskRecord(handle.open_backend, handle.job).jobs() or ():
         if entry.key == key:
             price = Price.fixed(entry.price_per_hour) if entry.price_per_hour else None
-            return structs.replace(handle, nodes=entry.nodes, price=price)
-    return handle
+            return structs.replace(handle, nodes=entry.nodes, price=price), entry
+    return handle, None
 
 
 def _facts(progress: Progress, status: JobStatus) -> Json:
@@ -81,6 +84,7 @@ def _facts(progress: Progress, status: JobStatus) -> Json:
         "advice": advice,
         "log_tail": progress.log_tail,
         "warnings": progress.warnings,
+        "target": _target(progress.jobs[-1]),
         "attempts": progress.attempts,
         "node_seconds": round(node_seconds, 1),
         "cost": cost,
@@ -89,8 +93,9 @@ def _facts(progress: Progress, status: JobStatus) -> Json:
         "jobs": [
             {
                 "name": job.name,
-                "backend": job.backend,
-                "conn_id": job.conn_id,
+                "target": _target(job),
+                "backend": job.backend or None,
+                "conn_id": job.conn_id or None,
                 "nodes": job.nodes,
                 "submitted": timestamp(job.submitted),
                 "ended": timestamp(job.ended),
@@ -113,8 +118,13 @@ def _facts(progress: Progress, status: JobStatus) -> Json:
     }
 
 
+def _target(job: JobEntry) -> str | None:
+    return str(job.target) if job.target else None
+
+
 def _sections(facts: Json) -> Iterator[str]:
-    head = {name: facts[name] for name in ("name", "state", "reason", "detail", "attempts")}
+    first = ("name", "target", "state", "reason", "detail", "attempts")
+    head = {name: facts[name] for name in first}
     yield listing(
         {
             **head,

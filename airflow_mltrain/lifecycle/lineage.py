@@ -6,7 +6,7 @@ from typing import Any, Self
 from airflow_mltrain.config import settings
 from airflow_mltrain.config.connections import LOCAL
 from airflow_mltrain.model.formats import Format, Json
-from airflow_mltrain.model.spec import Lease
+from airflow_mltrain.model.spec import JobSpec, Lease
 from airflow_mltrain.model.urls import Url, local_stand_in, parse_url
 from airflow_mltrain.storage.datasets import Dataset, dataset_of
 
@@ -36,6 +36,15 @@ class Sources(Format, frozen=True, kw_only=True):
                 conn_ids[name] = options["conn_id"]
         storage_conn_id = given.get("storage_conn_id", lease.storage_conn_id if lease else None)
         return cls(urls=urls, conn_ids=conn_ids, storage_conn_id=storage_conn_id)
+
+    @classmethod
+    def of_job(cls, spec: JobSpec) -> Self:
+        inputs: Json = dict(spec.inputs)
+        for name, options in spec.input_options.items():
+            if options.conn_id and name in inputs:
+                inputs[name] = {"url": inputs[name], "conn_id": options.conn_id}
+        own = {"conn_id": spec.conn_id, "storage_conn_id": spec.storage_conn_id}
+        return cls.of({"inputs": inputs, **own})
 
     def datasets(self, result: Json | None) -> tuple[list[Dataset], list[Dataset]]:
         """There is no model until there is a result, which also tells a `PreviousOutput`."""

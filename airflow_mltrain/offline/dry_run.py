@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
 from airflow_mltrain.config import connections
 from airflow_mltrain.lifecycle.handle import starred_hyperparameters
@@ -15,11 +15,11 @@ from airflow_mltrain.model.formats import Json
 from airflow_mltrain.operators.base import Operator
 
 from . import context as contexts
-from .fitting import fitted
+from .fitting import fitted, targets_of
 from .resolving import RETURN_VALUE, Resolver, index_of, is_ours, mapped_over
 from .unknowns import Lookup, Unknowns, words_in
 
-RUN_ID = "dry_run"
+T = TypeVar("T")
 
 _CREDENTIAL_FIELD = re.compile(r"(password|accountKey|sasKey)$", re.IGNORECASE)
 _MAY_HOLD_SECRETS: dict[str, Callable[[Json], Json]] = {
@@ -36,20 +36,26 @@ class DryRun:
     """By task, the return values that the user gave."""
     map_index: int = 0
     logical_date: datetime = field(default_factory=contexts.today)
+    run_id: str = "dry_run"
     _outputs: dict[tuple[str, int], Any] = field(default_factory=dict)
 
     def requests(self, task: Any, **changes: Any) -> Json:
         """Give them with a label for each unknown value, and with no secret."""
-        instance = _Instance(self, task, index_of(task, self.map_index), changes)
-        shown: Json = self._presentable(instance.ask("native_requests"))
+        requests = self.ask(task, lambda it, context: it.native_requests(context), **changes)
+        shown: Json = self._presentable(requests)
         return shown
+
+    def ask(self, task: Any, question: Callable[[Any, Any], T], /, **changes: Any) -> T:
+        """`question` gets the rendered operator and its context."""
+        return _Instance(self, task, index_of(task, self.map_index), changes).ask(question)
 
     def output(self, task: Any, map_index: int) -> Any:
         if (key := (task.task_id, map_index)) not in self._outputs:
             # The first answer is for a template that pulls from its own task.
             self._outputs[key] = self.unknowns.new(f"output of {task.task_id}")
             if is_ours(task) and task.operator_class.placeholder is not Operator.placeholder:
-                value = _Instance(self, task, map_index, {}).ask("placeholder")
+                instance = _Instance(self, task, map_index, {})
+                value = instance.ask(lambda it, context: it.placeholder(context))
                 if isinstance(value, dict) and "metrics" in value:
                     value["metrics"] = self._outputs[key]["metrics"]
                 self._outputs[key] = value
@@ -75,18 +81,20 @@ class _Instance:
         self._context = self._first_context()
         self._resolver = Resolver(task, self._context, run.unknowns.new, changes, run.map_index + 1)
 
-    def ask(self, method: str) -> Any:
-        def use(operator: Operator) -> Any:
-            return getattr(operator, method)({**self._context, "task": operator})
+    def ask(self, question: Callable[[Any, Any], T]) -> T:
+        def use(operator: Operator) -> T:
+            return question(operator, {**self._context, "task": operator})
 
         return fitted(self._operator(), use, self._run.unknowns)
 
     def _first_context(self) -> Any:
         task, unknowns = self._task, self._run.unknowns
-        run = contexts.dag_run(task.dag_id, RUN_ID, self._run.logical_date, self._run.conf)
+        run = contexts.dag_run(
+            task.dag_id, self._run.run_id, self._run.logical_date, self._run.conf
+        )
         instance = SimpleNamespace(
             dag_id=task.dag_id,
-            run_id=RUN_ID,
+            run_id=run.run_id,
             task_id=task.task_id,
             map_index=self._index,
             start_date=run.start_date,
@@ -122,9 +130,10 @@ class _Instance:
                 problem = self._run.unknowns.named(str(error)).rstrip(".")
                 raise BadArgument(name, written, f"cannot be rendered: {problem}.") from None
             setattr(operator, name, value)
-        for name, star in _MAY_HOLD_SECRETS.items():
-            if isinstance(given := getattr(operator, name, None), dict):
-                setattr(operator, name, _without_secrets(given, star))
+        for name, value in _starred(vars(operator)).items():
+            setattr(operator, name, value)
+        if targets := targets_of(operator):
+            vars(operator)["targets"] = [each | _starred(each) for each in targets]
         return operator
 
     def _pull(self, task_ids: Any = None, *_: Any, key: str = RETURN_VALUE, **__: Any) -> Any:
@@ -148,6 +157,14 @@ class _Instance:
             return part(run.output(task, self._index))
         count = len(self._resolver.expansion(expand_input))
         return [part(run.output(task, index)) for index in range(count)]
+
+
+def _starred(arguments: Json) -> Json:
+    return {
+        name: _without_secrets(arguments[name], star)
+        for name, star in _MAY_HOLD_SECRETS.items()
+        if isinstance(arguments.get(name), dict)
+    }
 
 
 def _without_secrets(given: Json, star: Callable[[Json], Json]) -> Json:

@@ -9,6 +9,8 @@ from unittest import mock
 
 from airflow.sdk import Connection, Variable
 
+from airflow_mltrain.config.connections import get_connection
+
 GIVE_IT = "Give a value with --var, --xcom or --conf (in a test: variables=, outputs= or conf=)."
 
 _WORD = re.compile(r"placeholder(\d+)x")
@@ -91,6 +93,20 @@ class Unknowns:
             return f"<{self._labels[index]}>" if index < len(self._labels) else word[0]
 
         return _WORD.sub(label, text)
+
+
+class LookedUp(Unknowns):
+    """For a check of the real thing, which reads Airflow's own Variables and connections."""
+
+    def variable(self, key: str, default: Any = _NO_DEFAULT, deserialize_json: bool = False) -> Any:
+        if key not in self._variables:
+            found = Variable.get(key, default=None, deserialize_json=deserialize_json)
+            if found is not None:
+                return found
+        return super().variable(key, default, deserialize_json)
+
+    def connection(self, conn_id: str, default_conn: object = None) -> Any:
+        return get_connection(conn_id)
 
 
 def words_in(value: object) -> list[str]:

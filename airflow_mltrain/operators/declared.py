@@ -13,6 +13,8 @@ class Parse(NamedTuple):
     """Whether space around it may be meant."""
     sparse: bool = False
     """Whether an entry that is rendered as None is left out. Not where that would lift a limit."""
+    holds_dicts: bool = False
+    """Whether it is a list of dicts, and so may be the JSON text of one."""
 
 
 class Declared(NamedTuple):
@@ -20,6 +22,7 @@ class Declared(NamedTuple):
     sparse: bool = False
     takes_dict: bool = False
     default: Any = None
+    holds_dicts: bool = False
 
 
 def declared_by(constructor: object) -> dict[str, tuple[Parser, Declared]]:
@@ -28,7 +31,9 @@ def declared_by(constructor: object) -> dict[str, tuple[Parser, Declared]]:
     return {
         name: (
             mark.parser,
-            Declared(mark.verbatim, mark.sparse, _takes_dict(hint), defaults.get(name)),
+            Declared(
+                mark.verbatim, mark.sparse, _takes_dict(hint), defaults.get(name), mark.holds_dicts
+            ),
         )
         for name, hint in getattr(constructor, "__annotations__", {}).items()
         for mark in getattr(hint, "__metadata__", ())

@@ -8,6 +8,7 @@ from airflow.sdk import BaseOperatorLink, Context
 
 from airflow_mltrain.backends import job_page
 from airflow_mltrain.config import xcoms
+from airflow_mltrain.model.formats import Json
 from airflow_mltrain.storage.consoles import output_page
 
 if TYPE_CHECKING:
@@ -42,10 +43,20 @@ LINKS = (ConsoleLink(), OutputLink(), TrainingLink())
 
 def publish_links(handle: "JobHandle", context: Context) -> None:
     """Make the buttons work from now on, however the task ends."""
+    _publish(handle.backend, handle.job.url, handle.output_uri, context)
+
+
+def publish_links_of(progress: Json, context: Context) -> None:
+    """For a task that ends with no job to follow, or whose output has been copied since."""
+    if progress["job"]:
+        _publish(progress["backend"], progress.get("url"), progress.get("output_uri"), context)
+
+
+def _publish(backend: str, job_url: str | None, output_uri: str | None, context: Context) -> None:
     task = context["ti"]
     urls = (
-        job_page(handle.backend, handle.job.url),
-        output_page(handle.backend, handle.output_uri),
+        job_page(backend, job_url),
+        output_page(backend, output_uri),
         f"dags/{quote(task.dag_id)}/runs/{quote(task.run_id, safe='')}/plugin/training-jobs",
     )
     try:

@@ -33,15 +33,17 @@ _NO_LIMIT_ON_PREEMPTIONS = 10**6
 _TELL_TARGETS_APART = ("conn_id", "namespace", "project", "region", "name", "machine", "gpu_type")
 
 
-def build(task: TrainingOperator, context: Context) -> Route:
+def build(task: TrainingOperator, context: Context, is_dry_run: bool = False) -> Route:
     given = task.arguments()
     if "finish_within" in given and "expected_runtime" not in given:
         fault = "needs expected_runtime=, to know when to turn to the sure target."
         fix = "Add how long the training takes if nothing disturbs it."
         raise BadArgument("finish_within", show_duration(given["finish_within"]), fault, fix)
-    listed = _listed(given)
+    listed = _listed(given, is_dry_run)
     builder = _Builder(task, context, given, is_overridden=given.get("conn_id") == LOCAL)
     made = [builder.target(index, each) for index, each in enumerate(listed)]
+    if not is_dry_run:
+        job_spec.log_no_effect(list(dict.fromkeys(builder.unused)))
     digest = _digest(given, made[0].spec)
     made = [replace(each, spec=replace(each.spec, task_digest=digest)) for each in made]
     record, storage_conn_id = _record(given, made)
@@ -60,7 +62,7 @@ def build(task: TrainingOperator, context: Context) -> Route:
     return carrying.fitted(route) if record else _without_a_record(route)
 
 
-def _listed(given: Mapping[str, Any]) -> list[Written]:
+def _listed(given: Mapping[str, Any], is_dry_run: bool) -> list[Written]:
     conn_id, listed = given.get("conn_id"), list(given.get("targets", ()))
     if conn_id == LOCAL:
         return [{"backend": LOCAL}]
@@ -68,6 +70,11 @@ def _listed(given: Mapping[str, Any]) -> list[Written]:
         fix = "Write it like [Kubernetes(), Vertex()], or pass conn_id='local'."
         raise BadArgument("targets", None, "is needed.", fix)
     if not conn_id:
+        return listed
+    if is_dry_run and not listed:
+        fault = f"is needed for a dry run, which does not look up the type of {conn_id!r}."
+        raise BadArgument("targets", None, fault, "Name its backend, like [Kubernetes()].")
+    if is_dry_run:  # The connection decides where a request goes, and not what is in it.
         return listed
     if not listed:
         return [
@@ -95,10 +102,11 @@ class _Builder:
         self._task, self._context, self._given = task, context, given
         self._shipped: dict[str, dict[str, Any]] = {}
         self._seen = Counter[str]()
+        self.unused: list[str] = []
         self.max_cost: float | None = given.get("max_cost")
         # The prices are on the targets, and the same DAG must run on a laptop.
         if is_overridden and "targets" in given and "price_per_hour" not in given:
-            job_spec.log_no_effect(["targets", *(["max_cost"] if self.max_cost else [])])
+            self.unused += ["targets", *(["max_cost"] if self.max_cost else [])]
             self.max_cost = None
 
     def target(self, index: int, written: Written) -> Target:
@@ -117,7 +125,7 @@ class _Builder:
             if self.max_cost and (spec.price.ceiling if spec.price else not pool):
                 job_spec.check_budget(spec := replace(spec, max_cost=self.max_cost))
         if backend == LOCAL:
-            job_spec.log_no_effect([each for each in operator.CLOUD_ONLY if given.get(each)])
+            self.unused += [each for each in operator.CLOUD_ONLY if given.get(each)]
         same = fingerprint(json.dumps(written, sort_keys=True, default=str))
         self._seen[same] += 1
         spec = replace(spec, target=name)

@@ -92,6 +92,9 @@ def _from_text(name: str, text: str, declared: Declared) -> Any:
     stripped = text.strip()
     if declared.takes_dict and _PRINTED_DICT.fullmatch(stripped):
         return _from_json(name, stripped)
+    # In text, Airflow's rendered fields would not star a value under a name like `API_TOKEN`.
+    if declared.holds_dicts and stripped.lstrip("\ufeff").startswith("["):
+        return _from_json(name, stripped.lstrip("\ufeff"))
     return text if declared.verbatim else stripped
 
 

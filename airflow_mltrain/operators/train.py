@@ -15,7 +15,7 @@ from airflow_mltrain.model.units import show_duration
 from . import arguments, map_keys, types
 from .base import task_ref
 from .failing import fails_fast
-from .links import publish_links
+from .links import publish_links, publish_links_of
 from .results import publish_result
 from .targets import check_written
 from .targets import parse as parse_targets
@@ -24,6 +24,7 @@ from .types import Parse
 
 if TYPE_CHECKING:
     from airflow_mltrain.lifecycle.failover.steering import Steering
+    from airflow_mltrain.lifecycle.lineage import Sources
     from airflow_mltrain.model.route import Route
 
 
@@ -49,7 +50,7 @@ class Train(TrainingOperator):
     def __init__(
         self,
         *,
-        targets: Annotated[types.Items | types.Dict, Parse(parse_targets)] = None,
+        targets: Annotated[types.Items | types.Dict, Parse(parse_targets, holds_dicts=True)] = None,
         gpu_type: Annotated[types.Given, Parse(gpus.parse_type)] = None,
         spot: types.Flag = None,
         finish_within: types.Duration = None,
@@ -128,20 +129,33 @@ class Train(TrainingOperator):
     def native_requests(self, context: Context) -> Json:
         from airflow_mltrain.lifecycle.failover.offers import requests_of
 
-        targets = self.route(context).targets
+        targets = self.route(context, is_dry_run=True).targets
         return {str(each.name): requests_of(each) for each in targets}
+
+    def placeholder(self, context: Context) -> Json:
+        self.route(context, is_dry_run=True)
+        return {**super().placeholder(context), "target": 0}
 
     def job_spec(self, context: Context) -> JobSpec:
         """That of the first target."""
         return self.route(context).first
 
-    def route(self, context: Context) -> "Route":
+    def route(self, context: Context, is_dry_run: bool = False) -> "Route":
         from .route import build
 
         if self._route is None:
-            self._route = build(self, context)
+            self._route = build(self, context, is_dry_run)
             self._spec = self._route.first
         return self._route
+
+    def _sources(self, task_instance: Any) -> "Sources":
+        """A target may have inputs of its own, and only the result tells which one ran."""
+        from airflow_mltrain.lifecycle.lineage import Sources
+
+        targets = self._route.targets if self._route else ()
+        ran = (it for it in targets if self._result and it.name.index == self._result["target"])
+        target = next(ran, None)
+        return Sources.of_job(target.spec) if target else super()._sources(task_instance)
 
     def _steering(self, context: Context) -> "Steering":
         from airflow_mltrain.lifecycle.failover.steering import Steering
@@ -160,14 +174,17 @@ class Train(TrainingOperator):
         from airflow_mltrain.lifecycle.refusal import describe_refusal
         from airflow_mltrain.lifecycle.watch import JobWatch
 
-        with self._showing_refusals(context, has_run=True):
+        with self._showing_refusals(context, has_run=True), self._reporting(context):
             answer = self._steering(context).next()
         if isinstance(answer, JobWatch):
             publish_links(answer.handle, context)
         if not isinstance(answer, Finished):
             return answer
         ending, progress = answer
+        if progress:
+            publish_links_of(progress, context)
         if isinstance(ending, TrainingFailed):
+            ending.labels = self._job_labels()
             self.publish(
                 progress or describe_refusal(ending, task_ref(context), self._spec, False), context
             )

@@ -12,6 +12,7 @@ from obstore import exceptions
 from obstore.store import LocalStore
 
 from airflow_mltrain.model.bundle import Content
+from airflow_mltrain.model.errors import BadArgument
 from airflow_mltrain.model.urls import Url
 
 from .clients import Client, open_client, storage_errors
@@ -117,3 +118,14 @@ def probe(store: Objects) -> None:
         store.read(name)
     finally:
         store.delete(name)
+
+
+def require_conditional_put(store: Objects, name: str) -> None:
+    """Some servers refuse the condition, and some ignore it. It leaves an object of this name."""
+    if all(store.create(name, b"1") for _ in range(2)):
+        raise BadArgument(
+            "storage",
+            str(store.url.parent),
+            "cannot write a file only if it is absent, so two workers could each start a job.",
+            "Use a server with conditional writes (If-None-Match), or a single target.",
+        )

@@ -17,6 +17,7 @@ _FROM_A_RESULT = (
     *("output_uri", "metrics", "best_metrics", "warnings"),
     *("attempts", "node_seconds", "cost"),
 )
+_LEFT = "Its task ended between two jobs. Its log says why."
 
 
 @dataclass
@@ -117,6 +118,8 @@ def _reported(task: Task, progress: Progress, now: float, run_has_ended: bool) -
     until = now
     if state == "submitted":
         until = progress.updated
+    elif task.state in (*ENDED, "up_for_retry") and _is_between_jobs(progress):
+        state, progress = "failed", replace(progress, detail=f"{_LEFT} {progress.detail}")
     elif task.state in (*ENDED, "up_for_retry"):
         state, until = state if progress.is_final else "unknown", task.ended or progress.updated
     elif state == "running" and _phase(progress) == "held":
@@ -135,6 +138,12 @@ def _reported(task: Task, progress: Progress, now: float, run_has_ended: bool) -
         {**progress.curves.last_values, **progress.metrics},
         may_bill=is_left_alone and (progress.expires is None or now < progress.expires),
     )
+
+
+def _is_between_jobs(progress: Progress) -> bool:
+    """Then nothing is left that could bill."""
+    last = progress.jobs[-1] if progress.jobs else None
+    return bool(last and last.target and last.ended and not progress.is_final)
 
 
 def _phase(progress: Progress) -> str | None:

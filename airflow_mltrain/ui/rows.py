@@ -13,7 +13,7 @@ from airflow_mltrain.model.choices import Choice
 from airflow_mltrain.model.formats import Json
 from airflow_mltrain.storage.consoles import output_page
 
-from . import ranking
+from . import lanes, ranking
 from .jobs import Job
 from .tasks import Task, TaskKey
 from .thinning import thinned
@@ -23,7 +23,7 @@ MOST_POINTS_IN_A_RUN = 50_000
 
 _MOST_BLOCKERS = 3
 _WITHOUT_A_REPORT: Json = {
-    **dict.fromkeys(("name", "map_key", "reason", "backend", "nodes", "axis")),
+    **dict.fromkeys(("name", "map_key", "reason", "backend", "target", "nodes", "axis")),
     **dict.fromkeys(("console_url", "output_uri", "output_url")),
     **{n: {} for n in ("env", "hyperparameters", "labels", "metrics", "directions", "curves")},
 }
@@ -91,6 +91,7 @@ def _short(job: Job) -> Json:
         "map_key": progress.map_key,
         "reason": progress.reason,
         "backend": progress.backend,
+        "target": lanes.in_use(progress.jobs),
         "nodes": progress.nodes,
         "console_url": backends.job_page(progress.backend, progress.url) if progress.job else None,
         "output_uri": progress.output_uri if job.state == "succeeded" else None,
@@ -121,16 +122,23 @@ def _details(job: Job, progress: Progress) -> Json:
     spans = timeline(seen, job.until)
     return {
         "timeline": [span._asdict() for span in spans],
-        "jobs": [_entry(each, job.until) for each in progress.jobs],
+        "targets": lanes.lanes(seen, job.until),
+        "jobs": [_entry(each, job.until) for each in progress.jobs if not _is_idle(each)],
         "inputs": progress.inputs,
         "hardware": progress.hardware,
     }
+
+
+def _is_idle(entry: JobEntry) -> bool:
+    """A long search makes many such jobs, and the lanes tell of them."""
+    return entry.gave_way and not (entry.run_seconds or entry.attempts)
 
 
 def _entry(entry: JobEntry, until: float) -> Json:
     seconds = entry.seconds_until(until)
     fields = msgspec.structs.asdict(entry)
     shown = {name: fields[name] for name in ("name", "backend", "submitted", "ending")}
+    shown |= {"target": entry.target and entry.target.place, "gave_way": entry.gave_way}
     return {**shown, "node_seconds": seconds * entry.nodes, "cost": entry.cost_of(seconds)}
 
 

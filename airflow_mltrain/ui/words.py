@@ -91,5 +91,8 @@ def _of_silence(job: Job) -> str:
 
 
 def _command(verb: str, progress: Progress) -> str:
-    connection = ["--conn-id", progress.jobs[-1].conn_id] if progress.jobs else []
-    return shlex.join(["mltrain", "jobs", verb, progress.job, *connection])
+    words = ["mltrain", "jobs", verb, progress.job]
+    for job in progress.jobs[-1:]:
+        for name, value in {"conn_id": job.conn_id, **job.where}.items():
+            words += [f"--{name.replace('_', '-')}", value]
+    return shlex.join(words)

@@ -1,9 +1,10 @@
 """`mltrain doctor`."""
 
+import os
 import platform
 import textwrap
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
@@ -13,12 +14,13 @@ from airflow_mltrain.backends.base import Check
 from airflow_mltrain.config import deployment, settings
 from airflow_mltrain.config.connections import LOCAL
 from airflow_mltrain.lifecycle.service import Service
+from airflow_mltrain.model.formats import Json
 
 from .. import services
 from ..console import Console
 from ..exits import Exit, Stop
 from ..inside_airflow import without_secrets
-from ..parser import OPTIONS_OF_A_RUN
+from ..parser import OPTIONS_OF_A_RUN, OPTIONS_OF_A_TASK, backend_options
 
 _MARGIN = " " * 19
 _NEEDED_BY_A_JOB = ("connection", "credentials", "permissions", "storage")
@@ -29,9 +31,14 @@ _PACKAGES = (
 
 
 def run(options: Namespace, console: Console) -> Exit:
-    for name in () if options.run else OPTIONS_OF_A_RUN:
-        if getattr(options, name):
-            raise Stop(Exit.BAD_ARGUMENT, f"--{name.replace('_', '-')} needs --run.")
+    if not options.run:
+        _refuse(options, OPTIONS_OF_A_RUN, "needs --run.")
+    if options.dag_file:
+        return _check_a_task(options, console)
+    _refuse(options, OPTIONS_OF_A_TASK, "needs a DAG file and a task.")
+    options.conn_id = options.conn_id or os.getenv("MLTRAIN_CONN_ID")
+    if not options.conn_id:
+        raise Stop(Exit.BAD_ARGUMENT, "Give --conn-id ID, or a DAG file and a task.")
     checks: list[Check] = []
 
     def tell(check: Check) -> None:
@@ -47,9 +54,39 @@ def run(options: Namespace, console: Console) -> Exit:
             console.note("No job is started until those checks pass.")
         else:
             _run_a_job(options, console, tell)
-    failed = sum(not check.passed for check in checks)
+    return _sum_up(list(map(asdict, checks)), console)
+
+
+def _check_a_task(options: Namespace, console: Console) -> Exit:
+    from .targets import findings
+
+    if not options.task_id:
+        raise Stop(Exit.BAD_ARGUMENT, "Give the id of a task after the DAG file.")
+    own = ("conn_id", "storage", "storage_conn_id", *backend_options())
+    _refuse(options, own, "has no meaning with a DAG file, whose task says where it runs.")
+    _refuse(options, ["run"], "tries one connection. Give --conn-id in place of the DAG file.")
+    found: list[Json] = []
+    for name, checks in findings(options):
+        target = without_secrets(name)
+        if not console.wants_json:
+            console.answer(None, f"\n{target}" if found else target)
+        for check in map(_redacted, checks):
+            found.append({"target": target, **asdict(check)})
+            if not console.wants_json:
+                console.answer(None, _shown(check))
+    return _sum_up(found, console)
+
+
+def _refuse(options: Namespace, names: Iterable[str], why: str) -> None:
+    for name in names:
+        if getattr(options, name):
+            raise Stop(Exit.BAD_ARGUMENT, f"--{name.replace('_', '-')} {why}")
+
+
+def _sum_up(checks: list[Json], console: Console) -> Exit:
+    failed = sum(not check["passed"] for check in checks)
     summary = f"{failed} of {len(checks)} checks failed." if failed else "All checks passed."
-    console.answer([asdict(check) for check in checks], f"\n{summary}")
+    console.answer(checks, f"\n{summary}")
     return Exit.FAILED if failed else Exit.OK
 
 

@@ -13,11 +13,12 @@ const list = (pairs) =>
   );
 
 function jobs(trial) {
-  const entry = ({ name, backend, submitted, ending, node_seconds, cost }) => {
+  const entry = ({ name, backend, target, submitted, ending, gave_way, node_seconds, cost }) => {
     const outcome = ending ?? trial.state;
-    const state = !ending || ["succeeded", "unknown"].includes(ending) ? outcome : "failed";
+    const isPlain = !ending || gave_way || ["succeeded", "unknown"].includes(ending);
+    const state = isPlain ? outcome : "failed";
     const price = cost === null ? [] : [`cost ${money(cost)}`];
-    const facts = [moment(submitted * 1000), backend, duration(node_seconds), ...price];
+    const facts = [moment(submitted * 1000), target ?? backend, duration(node_seconds), ...price];
     return html(
       "li",
       {},
@@ -41,6 +42,7 @@ function data(trial) {
   const pairs = [
     ["Job", trial.name && copyable(trial.name, "the job's name", trial.id)],
     ["Backend", trial.backend],
+    ["Target", trial.target],
     ["Nodes", trial.nodes],
     ...Object.entries(trial.details?.inputs ?? {}).map(input),
     ["Output", trial.output_uri && copyable(trial.output_uri, "the output", trial.id)],

@@ -75,7 +75,7 @@ export function runView(query, page) {
         ]
       : empty(
           "No training in this run",
-          "Jobs of SubmitBatchTask, K8sTrainingJob and VertexTrainingJob show here.",
+          "Jobs of Train, SubmitBatchTask, K8sTrainingJob and VertexTrainingJob show here.",
         );
     return html("div", { class: "stack" }, !isTab && heading(run), content);
   }

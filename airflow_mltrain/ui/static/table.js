@@ -41,6 +41,7 @@ function columnsOf(group) {
   });
   return [
     own("State", "state", badge, "state"),
+    ...(group.trials.some((trial) => trial.target) ? [own("Target", "target", String, "place")] : []),
     ...group.varied.map(setting),
     ...[...metrics].slice(0, MOST_METRIC_COLUMNS).map(score),
     own("Attempts", "attempts", String),

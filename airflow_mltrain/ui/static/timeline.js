@@ -3,6 +3,7 @@
 import { html } from "./dom.js";
 import { duration, moment, money } from "./format.js";
 import { part } from "./parts.js";
+import { lanes } from "./targets.js";
 
 /** Adds up each phase, in the order in which they first came. */
 function byPhase(spans) {
@@ -16,12 +17,12 @@ function byPhase(spans) {
   return [...phases.values()];
 }
 
-function segment({ phase, began, seconds, cost }, total) {
+function segment({ phase, began, seconds, cost }, style) {
   const price = cost ? `, cost ${money(cost)}` : "";
   return html("span", {
     "data-phase": phase,
     title: `${phase}: ${duration(seconds)} from ${moment(began * 1000)}${price}`,
-    style: { "flex-grow": (1000 * seconds) / total },
+    style,
   });
 }
 
@@ -35,14 +36,15 @@ function entry({ phase, seconds, cost }) {
   );
 }
 
-export function timeline({ details: { timeline: spans } }) {
-  if (!spans.length) return null;
+export function timeline({ details: { timeline: spans, targets } }) {
+  if (!spans.length && !targets.length) return null;
   const total = spans.reduce((sum, span) => sum + span.seconds, 0);
-  const segments = spans.map((span) => segment(span, total));
+  const segments = spans.map((span) => segment(span, { "flex-grow": (1000 * span.seconds) / total }));
+  const track = html("div", { class: "track", "aria-hidden": "true" }, segments);
   return part(
     "Timeline",
-    `${duration(total)} from ${moment(spans[0].began * 1000)}`,
-    html("div", { class: "track", "aria-hidden": "true" }, segments),
+    spans.length > 0 && `${duration(total)} from ${moment(spans[0].began * 1000)}`,
+    targets.length ? lanes(targets, spans, segment) : track,
     html("ul", { class: "phases" }, byPhase(spans).map(entry)),
   );
 }

@@ -33,7 +33,7 @@ def checks(connect: Callable[[], Client], where: Mapping[str, str]) -> Iterator[
         yield Check.of("permissions", lambda: _permissions(client), _ROLE)
         fix = "Give ProvisionPool one of those as os_image=."
         yield Check.of("image", lambda: _image(client), fix)
-        yield _quota(client)
+        yield _quota(client, where)
     if storage := where.get("storage") or settings.get("storage"):
         conn_id = where.get("storage_conn_id") or settings.get("storage_conn_id") or None
         yield Check.of("storage", lambda: _storage(storage, conn_id), _STORAGE)
@@ -58,7 +58,8 @@ def _image(client: Client) -> str:
     return f"{images.DEFAULT} runs with {images.agent_for(image, supported, containers=True)}."
 
 
-def _quota(client: Client) -> Check:
+def _quota(client: Client, where: Mapping[str, str]) -> Check:
+    """`where` has a `machine` and `spot` if the check is of a target that makes its own pool."""
     fix = "Free what is not needed with `mltrain reap`, or have the quota raised in the portal."
     if not (use := Check.of("quota", lambda: _use(client), fix)).passed:
         return use
@@ -66,9 +67,11 @@ def _quota(client: Client) -> Check:
         found = quotas.read(client.conn_id, client.url)
     except (Refused, Unavailable) as error:
         return replace(use, detail=f"{use.detail} The limits are not known. {error}")
-    anything, usual = Nodes(None, None), Nodes(DEFAULT_MACHINE, False)
-    if found.shortage(anything):
-        return Check("quota", False, f"{found} {use.detail}", found.advice(anything))
+    least, usual = Nodes(None, None), Nodes(DEFAULT_MACHINE, "spot" in where)
+    if "machine" in where:
+        least = usual = usual._replace(machine=where["machine"])
+    if shortage := found.shortage(least):
+        return Check("quota", False, f"{found} {use.detail} {shortage}", found.advice(least))
     if shortage := found.shortage(usual):
         detail = f"{found} {use.detail} A pool needs another machine than the default. {shortage}"
         return Check("quota", True, detail, found.advice(usual))
