@@ -13,15 +13,18 @@ from .failure import failure_of, preempted
 from .process.halt import Halt
 from .protocol import paths
 from .protocol.plan import Plan
-from .stores import Store
+from .records import Records
 
 
 @contextmanager
-def inside_gate(plan: Plan, record: Store | None, rank: int | None, halt: Halt) -> Iterator[None]:
+def inside_gate(
+    plan: Plan, records: Records | None, rank: int | None, halt: Halt
+) -> Iterator[None]:
     """A start that is turned away stores nothing, since the task's folder is now another job's."""
-    if not (plan.has_gate and record):
+    if not (plan.has_gate and records):
         yield
         return
+    record = records.store
     entered, closed = (paths.gate(plan.generation, plan.job, it) for it in ("entered", "closed"))
     try:
         if rank == 0:
@@ -31,4 +34,5 @@ def inside_gate(plan: Plan, record: Store | None, rank: int | None, halt: Halt) 
         yield
     finally:
         if rank == 0:
-            failure_of(lambda: record.delete([entered]))
+            # A duplicate of this job may still be inside.
+            failure_of(lambda: records.duplicates() or record.delete([entered]))

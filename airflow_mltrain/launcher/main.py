@@ -60,7 +60,7 @@ def _launch(plan: Plan) -> int:
         if plan.records:
             records = Records(open_store(plan.records, plan.rclone), plan, instance)
         own_folder = records.store if records else None
-        with inside_gate(plan, own_folder, topology.rank, halt):
+        with inside_gate(plan, records, topology.rank, halt):
             scratch = halt.run(lambda: Scratch(plan, topology.rank, own_folder, log.say))
             team = _team(plan, topology, instance, halt, log)
             node = Node(plan, instance, scratch, redactor, log, halt, processes, team, records)

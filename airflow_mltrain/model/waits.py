@@ -23,6 +23,8 @@ class Wait(Struct, dict=True):
     """Its stored name, by which `lifecycle/waiting.py` or a backend's description finds it."""
     OUTLIVES_TRY: ClassVar[bool] = True
     """Whether later tries and tasks use what it waits for, as they do a pool."""
+    is_in_triggerer = False
+    """There, what seems out of reach may not be so for a worker. It is no field."""
 
     @property
     def has_untried_connection(self) -> bool:

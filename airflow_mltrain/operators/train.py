@@ -62,6 +62,7 @@ class Train(TrainingOperator):
         super().__init__(**kwargs)
         self.keep(locals())
         self._route: Route | None = None
+        self._is_killed = False
 
     @classmethod
     def partial(cls, **kwargs: Any) -> Any:
@@ -87,6 +88,7 @@ class Train(TrainingOperator):
     @fails_fast
     def execute(self, context: Context) -> Any:
         from airflow_mltrain.lifecycle.failover.offers import requests_of
+        from airflow_mltrain.lifecycle.failover.whereabouts import stop_hidden_jobs
 
         from .notices import log_notices
 
@@ -97,6 +99,7 @@ class Train(TrainingOperator):
             if route.record:
                 log_notices(*(each.spec for each in route.targets))
                 map_keys.claim_for(route.first, context)
+            stop_hidden_jobs(route, context.get("task_state_store"))
         if not route.record:
             return super().execute(context)
         return self.wait_for(self._next(context), context)
@@ -115,6 +118,7 @@ class Train(TrainingOperator):
         return self.wait_for(self._next(context), context)
 
     def on_kill(self) -> None:
+        self._is_killed = True
         if self._polling or not (self._route and self._route.record):
             super().on_kill()
         else:
@@ -165,7 +169,10 @@ class Train(TrainingOperator):
             replace(it, spec=self._with_own_stages(it.spec, context)) for it in route.targets
         )
         return Steering(
-            replace(route, targets=tuple(targets)), context["ti"].start_date.timestamp()
+            replace(route, targets=tuple(targets)),
+            context["ti"].start_date.timestamp(),
+            show=lambda progress: self.publish(progress, context),
+            is_killed=lambda: self._is_killed,
         )
 
     def _next(self, context: Context) -> Any:

@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import TypeVar
 
 from airflow_mltrain.launcher.protocol import paths
-from airflow_mltrain.model.errors import BadArgument, Refused
+from airflow_mltrain.model.errors import Refused
 from airflow_mltrain.model.formats import SAME_RELEASE, Format, Json, OtherVersion, Unreadable
 from airflow_mltrain.model.status import Usage
-from airflow_mltrain.storage.store import Objects
+from airflow_mltrain.storage.store import Objects, require_conditional_put
 
 from ..progress import Progress
 from ..waiting import LONGEST_OUTAGE_ON_A_WORKER, persist
@@ -37,7 +37,10 @@ class Ledger:
             beyond *= 2
         known = beyond // 2
         last = known + bisect_left(range(known + 1, beyond), True, key=lambda n: not self.has(n))
-        return self._read(Turn, paths.turn(last)) if last else None
+        return self.turn(last) if last else None
+
+    def turn(self, number: int) -> Turn | None:
+        return self._read(Turn, paths.turn(number))
 
     def has(self, number: int) -> bool:
         return self._ask(lambda: self._store.read(paths.turn(number))) is not None
@@ -71,14 +74,7 @@ class Ledger:
         return None
 
     def require_conditional_put(self) -> None:
-        """Some servers refuse the condition, and some ignore it."""
-        if all(self._ask(lambda: self._store.create(_PROBE, b"1")) for _ in range(2)):
-            raise BadArgument(
-                "storage",
-                str(self._store.url.parent),
-                "cannot write a file only if it is absent, so two workers could each start a job.",
-                "Use a server with conditional writes (If-None-Match), or a single target.",
-            )
+        self._ask(lambda: require_conditional_put(self._store, _PROBE))
 
     def _first(self, value: F, name: str) -> F:
         """A write whose reply was lost seems to collide with itself, so the content decides."""

@@ -1,5 +1,7 @@
-"""Begins a target's turn: sees that it answers, brings it the work, and sends it the job."""
+"""Begins a target's turn: sees that it answers, takes its lease, and brings it the work."""
 
+import uuid
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -7,34 +9,29 @@ from msgspec import UNSET, structs
 
 from airflow_mltrain import backends
 from airflow_mltrain.model import clock
-from airflow_mltrain.model.errors import (
-    BadArgument,
-    Reason,
-    Refused,
-    TrainingFailed,
-    Unavailable,
-    UnreadableJob,
-)
+from airflow_mltrain.model.errors import BadArgument, Reason, Refused, TrainingFailed, UnreadableJob
 from airflow_mltrain.model.launch import Launch
 from airflow_mltrain.model.naming import JobIdentity
-from airflow_mltrain.model.route import Route, Target, named
+from airflow_mltrain.model.route import Route, named
 from airflow_mltrain.model.spec import JobSpec, Lease
-from airflow_mltrain.model.status import Failure, JobRef, Pending
+from airflow_mltrain.model.status import JobRef, Pending
 
 from ..handle import JobHandle
-from ..submit import STOP_ALLOWANCE, check_limits, check_readable, submit_as
-from ..waiting import LONGEST_OUTAGE_ON_A_WORKER, persist, stop_quietly
+from ..submit import STOP_ALLOWANCE, check_limits, check_readable
+from ..tally import count_passed_over
+from ..waiting import persist, stop_quietly
 from . import carrying
-from .gate import Gate
 from .ledger import Ledger
 from .placement import TRY_FOR, Go, Terms
+from .sending import as_failure, patience_in
+from .settling import GIVES_WAY
 from .sites import site_of
 from .telling import tell_of_the_end
-from .turns import Standing, Turn
+from .turns import Standing, Turn, without_secrets
 from .waits import LeaseEnd
-from .watch import GIVES_WAY, TurnWatch, patience
+from .watch import TIME_TO_SEND
+from .whereabouts import home_of
 
-_TIME_TO_SEND = 240.0
 _CLOCK_SKEW = 300.0
 
 
@@ -43,7 +40,7 @@ class _Overtaken(Exception):
 
 
 class Opening:
-    """Nothing that it does before the turn is written can start a job."""
+    """Nothing that it does can start a job."""
 
     def __init__(
         self, route: Route, terms: Terms, ledger: Ledger, number: int, standing: Standing, go: Go
@@ -52,22 +49,35 @@ class Opening:
         assert target
         self._route, self._terms, self._ledger = route, terms, ledger
         self._number, self._standing, self._go, self._target = number, standing, go, target
-        self._patience = _patience_in(route, go.try_for)
+        self._patience = patience_in(route, go.try_for)
         self._began = clock.now()
         self._lease: Lease | None = None
         self._spec = _limited(target.spec, terms, go)
 
-    def open(self) -> None:
-        """Write the turn, unless another worker is first."""
+    def open(self, check_is_wanted: Callable[[], None]) -> Turn | None:
+        """Write the turn, and give it unless another worker was first."""
         check_limits(Launch(self._spec, self._identity(0)))
-        kept = None
         try:
-            kept = self._ledger.begin(self._prepared())
+            turn = self._prepared()
+            check_is_wanted()
+            if self._ledger.begin(turn).author != turn.author:
+                return None
         except _Overtaken:
-            kept = self._ledger.latest()
+            return None
         finally:
-            if self._lease and not (kept and kept.lease and kept.lease.id == self._lease.id):
-                stop_quietly(LeaseEnd(self._number, self._lease, clock.now(), 0).abandon)
+            self._end_unused_lease()
+        if turn.passed_over:
+            tell_of_the_end(turn.target, turn.passed_over, gives_way=True)
+            count_passed_over(self._spec, turn.passed_over.reason)
+        return turn
+
+    def _end_unused_lease(self) -> None:
+        """Workers that race for one target get the same lease, and the winner needs it."""
+        if not self._lease:
+            return
+        kept = self._ledger.turn(self._number)
+        if not (kept and kept.lease and kept.lease.id == self._lease.id):
+            stop_quietly(LeaseEnd(self._number, self._lease, clock.now(), 0).abandon)
 
     def _prepared(self) -> Turn:
         route, target = self._route, self._target
@@ -81,10 +91,9 @@ class Opening:
         except (BadArgument, UnreadableJob) as error:
             raise named(target.name, error) from None
         except (Refused, TrainingFailed) as error:
-            if (failure := _as_failure(error)).reason not in GIVES_WAY:
+            if (failure := as_failure(error)).reason not in GIVES_WAY:
                 raise
-            tell_of_the_end(target.name, failure, gives_way=True)
-            return structs.replace(self._turn(), passed_over=failure)
+            return structs.replace(self._turn(), passed_over=without_secrets(failure))
 
     def _is_still_ours(self) -> bool:
         return not self._ledger.has(self._number)
@@ -93,7 +102,7 @@ class Opening:
         """With no job under it, a lease has no node."""
         pool, spec = self._target.pool, self._spec
         assert pool
-        seconds = self._patience + _TIME_TO_SEND + spec.max_queue_time + spec.max_runtime
+        seconds = self._patience + TIME_TO_SEND + spec.max_queue_time + spec.max_runtime
         pool = replace(
             pool,
             task=replace(pool.task, run_id=f"{pool.task.run_id}/{self._number}/{self._target.id}"),
@@ -144,13 +153,14 @@ class Opening:
             target_id=target.id,
             target=target.name,
             standing=self._standing,
+            author=uuid.uuid4().hex,
             lease=self._lease,
             pool_is_shared=bool(target.pool and target.pool.name),
         )
 
     def _turn_for(self, job: JobRef) -> Turn:
         route, spec, go = self._route, self._spec, self._go
-        launch, send_by = Launch(spec, job.identity), clock.now() + self._patience + _TIME_TO_SEND
+        launch, send_by = Launch(spec, job.identity), clock.now() + self._patience + TIME_TO_SEND
         handle = JobHandle.of(launch, job)
         ends_by = send_by + spec.max_queue_time + launch.run_limit
         has_others = len(route.targets) > 1
@@ -158,6 +168,7 @@ class Opening:
             self._turn(),
             handle=structs.replace(handle, is_on_lease=UNSET) if self._lease else handle,
             site=site_of(self._target),
+            home=home_of(route),
             send_by=send_by,
             try_for=go.try_for,
             leave_at=go.leave_at,
@@ -170,28 +181,6 @@ class Opening:
         )
 
 
-def submit_or_attach(route: Route, turn: Turn) -> TurnWatch:
-    """Any worker may send a turn's job, since all of them give it one name."""
-    assert turn.handle
-    watch = partial(TurnWatch, turn=turn)
-    target = route.find(turn.target_id)
-    if not target or Gate(turn.handle, turn.site).is_closed():
-        return watch(handle=turn.handle)
-    spec, identity = _as_in(turn, target), turn.handle.job.identity
-    try:
-        sent = submit_as(spec, identity, turn.send_by, _patience_in(route, turn.try_for))
-    except BadArgument as error:
-        stop_quietly(watch(handle=turn.handle).abandon)
-        raise named(target.name, error) from None
-    except (Refused, TrainingFailed) as error:
-        is_answered = not isinstance(error.__cause__, Unavailable)
-        return watch(handle=turn.handle, unsent=_as_failure(error), is_answered=is_answered)
-    if not sent:
-        return watch(handle=turn.handle)
-    handle = structs.replace(turn.handle, stored_job=sent[0].stored_job)
-    return watch(handle=handle, was_seen_live=sent[1])
-
-
 def _limited(spec: JobSpec, terms: Terms, go: Go) -> JobSpec:
     """A job's own queue limit stays long, since it also covers pulling the image."""
     return replace(
@@ -199,28 +188,3 @@ def _limited(spec: JobSpec, terms: Terms, go: Go) -> JobSpec:
         max_cost=go.budget if go.offer.per_hour else None,
         max_queue_time=max(terms.queue_limit, go.try_for or 0.0),
     )
-
-
-def _as_in(turn: Turn, target: Target) -> JobSpec:
-    assert turn.handle
-    return replace(
-        target.spec,
-        placement=turn.lease or target.spec.placement,
-        price=turn.handle.price,
-        max_cost=turn.budget,
-        max_queue_time=turn.handle.max_queue_time,
-        has_gate=True,
-        ends_by=turn.ends_by,
-    )
-
-
-def _patience_in(route: Route, try_for: float | None) -> float:
-    return patience(try_for) if len(route.targets) > 1 else LONGEST_OUTAGE_ON_A_WORKER
-
-
-def _as_failure(error: Refused | TrainingFailed) -> Failure:
-    if isinstance(error, Refused):
-        return Failure(Reason.UNREACHABLE, error.problem, False, error.fix)
-    if isinstance(error.__cause__, Unavailable):
-        return Failure(Reason.UNREACHABLE, error.message)
-    return Failure(error.reason, error.message, error.retryable, error.fix)

@@ -1,6 +1,7 @@
 """Reads a task's turns, and does what comes next. It keeps nothing between two calls."""
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, cached_property, partial
 from typing import NamedTuple
@@ -19,15 +20,17 @@ from airflow_mltrain.model.waits import Wait
 from ..entries import spent_on
 from ..progress import starred
 from ..submit import readable
+from ..tally import count_giving_up
 from ..verdict import with_advice
 from ..waiting import persist, stop_quietly
-from . import carrying, offers, opening, telling
+from . import carrying, offers, page, sending, settling, telling
 from .ledger import Ledger
+from .opening import Opening
 from .placement import Go, Rest, Terms, choose
 from .sites import open_record
-from .turns import Outcome, Standing, Stray, Turn
+from .turns import Outcome, Standing, Stray, Turn, without_secrets
 from .waits import LeaseEnd, Pause, release_of
-from .watch import TurnWatch, patience
+from .watch import patience
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +45,16 @@ class Finished(NamedTuple):
 
 
 class Steering:
-    def __init__(self, route: Route, try_began: float) -> None:
+    def __init__(
+        self,
+        route: Route,
+        try_began: float,
+        show: Callable[[Json], None] = lambda _: None,
+        is_killed: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """`show` tells the page. A task runs on after `on_kill`, and must then start nothing."""
         self._route, self._try_began = route, try_began
+        self._show, self._is_killed = show, is_killed
         self._generation = route.first.generation
         self._ledger = Ledger(partial(open_record, route))
 
@@ -64,12 +75,13 @@ class Steering:
         if "outcome" not in value:
             return
         outcome = Outcome.read(value["outcome"])
-        if value.get("count", {}).get("was_seen_live"):
-            outcome = replace(outcome, try_number=self._generation.try_number)
-        if error and (failure := outcome.failure):
-            failure = replace(failure, message=without_masked(failure.message))
-            told = {"args": error.args, "fix": error.fix, "log_tail": error.log_tail}
-            outcome = replace(outcome, failure=failure, error=told)
+        if error and outcome.failure:
+            told = {
+                "args": error.args,
+                "fix": without_masked(error.fix),
+                "log_tail": error.log_tail,
+            }
+            outcome = replace(outcome, failure=without_secrets(outcome.failure), error=told)
         self._ledger.end(value["turn"], outcome, value["progress"] and starred(value["progress"]))
 
     @cached_property
@@ -84,33 +96,31 @@ class Steering:
             )
         is_cleared = turn.of_generation.precedes(self._generation)
         if not (outcome := self._ledger.outcome(turn)):
-            assert turn.handle
             if not is_cleared:
-                return opening.submit_or_attach(self._route, turn)
+                return sending.attach(self._route, turn)
             log.info("Stopping the job from before the clear, on %s.", turn.target)
-            return TurnWatch(
-                handle=turn.handle, turn=turn, cancel_reason=_CLEARED, cancelled_at=clock.now()
-            )
+            watch = sending.watch_of(self._route, turn)
+            return replace(watch, cancel_reason=_CLEARED, cancelled_at=clock.now())
         if turn.lease:
             if not (usage := self._ledger.lease_usage(turn)):
-                waits = patience(turn.try_for) if outcome.is_confirmed else 0.0
+                waits = 0.0 if outcome.is_stray else patience(turn.try_for)
                 return LeaseEnd(turn.number, turn.lease, clock.now(), waits)
-            outcome = _with_lease(turn, outcome, usage)
+            outcome = settling.with_lease(turn, outcome, usage)
         standing = turn.standing_after(outcome)
         if is_cleared:
             return self._move(turn.number + 1, self._fresh_start(standing), None)
         if outcome.result:
             return self._succeed(turn, outcome, standing)
-        is_this_try = max(outcome.try_number, turn.of_generation.try_number) >= self._try_number
-        if not is_this_try:
-            return self._move(turn.number + 1, standing.for_a_new_try(clock.now()), None)
-        if outcome.sequel == "stop":
+        begun_by, this_try = turn.of_generation.try_number, self._generation.try_number
+        if outcome.sequel == "stop" and max(begun_by, outcome.try_number) >= this_try:
             return self._fail(_error_of(outcome), standing, None)
+        if begun_by < this_try:
+            return self._move(turn.number + 1, standing.for_a_new_try(clock.now()), None)
         return self._move(turn.number + 1, standing, outcome)
 
-    @property
-    def _try_number(self) -> int:
-        return self._generation.try_number
+    def _check_is_wanted(self) -> None:
+        if self._is_killed():
+            raise TrainingFailed(Reason.CANCELLED, "The task was stopped.")
 
     def _fresh_start(self, earlier: Standing | None) -> Standing:
         now = clock.now()
@@ -121,6 +131,7 @@ class Steering:
         self, number: int, standing: Standing, last: Outcome | None
     ) -> Wait | Finished | None:
         """`last` is None for the first turn of Airflow's try."""
+        self._check_is_wanted()
         route, terms = self._route, self._terms
         if last is None:
             offers.check_targets(route, terms)
@@ -129,12 +140,23 @@ class Steering:
         choice = choose(terms, standing, clock.now())
         if isinstance(choice, Rest):
             log.info("No target has room. The next round begins at %s.", clock.show(choice.until))
+            self._show(page.resting(route.first, self._ledger.progress(), standing, choice.until))
             return Pause(choice.until)
         if not isinstance(choice, Go):
             return self._give_up(choice, standing, last)
         telling.tell_of_the_next(route, terms, standing, choice)
-        opening.Opening(route, terms, self._ledger, number, standing, choice).open()
-        return None
+        turn = Opening(route, terms, self._ledger, number, standing, choice).open(
+            self._check_is_wanted
+        )
+        return self._send(turn) if turn and turn.handle else None
+
+    def _send(self, turn: Turn) -> Wait | None:
+        watch = sending.send(self._route, turn)
+        if self._is_killed() or self._ledger.outcome(turn):
+            # While the request was on its way, the task has ended or gone on without this job.
+            stop_quietly(watch.abandon)
+            return None
+        return watch
 
     def _succeed(self, turn: Turn, outcome: Outcome, standing: Standing) -> Finished:
         assert outcome.result
@@ -146,9 +168,11 @@ class Steering:
         if not (last := self._ledger.progress()):
             return Finished(result, None)
         last = replace(last, output_uri=result["output_uri"], warnings=warnings)
-        return Finished(result, telling.page(last, standing))
+        return Finished(result, page.ended(self._route.first, last, standing))
 
     def _give_up(self, failure: Failure, standing: Standing, last: Outcome | None) -> Finished:
+        target = self._route.find(standing.last_target or "") or self._route.targets[0]
+        count_giving_up(target.spec, failure.reason)
         message, log_tail = failure.message, ""
         if last and last.history and last.error:
             ended = _error_of(last)
@@ -165,9 +189,9 @@ class Steering:
         token = self._generation.token
         error.cost = spent_on([each for each in standing.jobs if each.generation == token]).cost
         last = self._ledger.progress()
-        if last and not why and last.state != "failed":
+        if not why and not (last and last.state == "failed"):
             why = Failure(error.reason, error.message, advice=error.fix)
-        return Finished(error, telling.page(last, standing, why) if last else None)
+        return Finished(error, page.ended(self._route.first, last, standing, why))
 
 
 def abandon(route: Route) -> None:
@@ -178,7 +202,7 @@ def abandon(route: Route) -> None:
         if not (turn := ledger.latest()) or route.first.generation.precedes(turn.of_generation):
             return None
         if turn.handle and not ledger.outcome(turn):
-            return TurnWatch(handle=turn.handle, turn=turn)
+            return sending.watch_of(route, turn)
         return LeaseEnd(turn.number, turn.lease, clock.now(), 0) if turn.lease else None
 
     found = cache(find)
@@ -189,28 +213,6 @@ def _error_of(outcome: Outcome) -> TrainingFailed:
     told = outcome.error
     reason, message, retryable = told["args"]
     return TrainingFailed(reason, message, retryable, told["fix"], log_tail=told["log_tail"])
-
-
-def _with_lease(turn: Turn, outcome: Outcome, usage: Usage) -> Outcome:
-    """A pool of the job's own also bills while its nodes start and leave."""
-    job, handle = outcome.job, turn.handle
-    if turn.pool_is_shared or not (job and handle):
-        return outcome
-    if usage.node_seconds is None:
-        at_most = turn.cost_of(outcome.ended - turn.began) if outcome.history else 0.0
-        return replace(outcome, spent=max(outcome.spent, at_most))
-    idle = max(0.0, usage.node_seconds / handle.nodes - job.run_seconds)
-    result = outcome.result and dict(outcome.result)
-    if result:
-        result["node_seconds"] = round(result["node_seconds"] + idle * handle.nodes, 1)
-        if handle.price:
-            result["cost"] = round(result["cost"] + handle.price.cost(idle * handle.nodes), 6)
-    return replace(
-        outcome,
-        job=replace(job, run_seconds=job.run_seconds + idle),
-        spent=max(outcome.spent, turn.cost_of(job.run_seconds + idle)),
-        result=result,
-    )
 
 
 def _stop_strays(standing: Standing) -> None:

@@ -6,11 +6,13 @@ from typing import Literal, Self
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from airflow_mltrain.config.connections import without_masked
 from airflow_mltrain.model.formats import Format, Json
 from airflow_mltrain.model.naming import Generation, History
 from airflow_mltrain.model.spec import Lease, TargetName
 from airflow_mltrain.model.status import Failure
 
+from ..entries import with_no_job
 from ..handle import JobHandle
 from ..timeline import JobEntry
 
@@ -88,7 +90,7 @@ class Outcome(Format, frozen=True, kw_only=True):
     ended: float
     sequel: Sequel
     try_number: int = 0
-    """The try that saw the job live, and so ends with it."""
+    """The try that sent the job or found it healthy, and so ends with it."""
     failure: Failure | None = None
     error: Json = {}
     """That failure as the task reports it."""
@@ -98,8 +100,8 @@ class Outcome(Format, frozen=True, kw_only=True):
     """None if the job never ran."""
     spent: float = 0.0
     saved: float | None = None
-    is_confirmed: bool = True
-    """Whether the service showed that the job has ended, or is not there."""
+    is_stray: bool = False
+    """Whether the service may still have the job, since it has not shown its end."""
 
 
 class Turn(Format, frozen=True, kw_only=True):
@@ -112,6 +114,8 @@ class Turn(Format, frozen=True, kw_only=True):
     target: TargetName
     standing: Standing
     """Before this turn."""
+    author: str = ""
+    """Tells the worker that wrote it from one that wrote the same, at the same moment."""
     passed_over: Failure | None = None
     """Why no job is sent. Of what follows, it then has at most a lease."""
     lease: Lease | None = None
@@ -119,6 +123,8 @@ class Turn(Format, frozen=True, kw_only=True):
     handle: JobHandle | None = None
     """With no id, which only the service can give."""
     site: Site | None = None
+    home: Site | None = None
+    """The task's own storage, for a triggerer to open."""
     send_by: float = 0.0
     try_for: float | None = None
     leave_at: float | None = None
@@ -145,12 +151,11 @@ class Turn(Format, frozen=True, kw_only=True):
 
     def standing_after(self, outcome: Outcome) -> Standing:
         before, ran = self.standing, outcome.history is not None
-        misses = {} if ran else dict(before.misses)
-        if outcome.sequel == "move" and outcome.failure:
-            misses[self.target_id] = Miss(self.target, self.began, outcome.failure)
-        strays = (
-            [Stray(self.handle, self.lease)] if self.handle and not outcome.is_confirmed else []
-        )
+        misses, job = {} if ran else dict(before.misses), outcome.job
+        if outcome.sequel == "move" and (why := outcome.failure):
+            misses[self.target_id] = Miss(self.target, self.began, why)
+            job = job or with_no_job(self.number, self.of_generation, self.target, self.began, why)
+        strays = [Stray(self.handle, self.lease)] if self.handle and outcome.is_stray else []
         counts = self.keeps_work and outcome.saved is not None
         return replace(
             before,
@@ -163,9 +168,15 @@ class Turn(Format, frozen=True, kw_only=True):
             moves_on=outcome.sequel == "move",
             misses=misses,
             holder=self.site if ran and self.site and self.site.record else before.holder,
-            jobs=_thinned([*before.jobs, outcome.job] if outcome.job else before.jobs),
+            jobs=_thinned([*before.jobs, job] if job else before.jobs),
             strays=[*before.strays, *strays][-_MOST_STRAYS:],
         )
+
+
+def without_secrets(failure: Failure) -> Failure:
+    """For one that is to be stored. A service's words may repeat what it was sent."""
+    message, advice = without_masked(failure.message), without_masked(failure.advice)
+    return replace(failure, message=message, advice=advice)
 
 
 def _thinned(jobs: list[JobEntry]) -> list[JobEntry]:

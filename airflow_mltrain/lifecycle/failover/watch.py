@@ -1,37 +1,27 @@
-"""Follows a turn's job until it can no longer train, whether or not its service answers."""
+"""Waits until a turn's job can no longer train, whether or not its service answers."""
 
-import logging
 from dataclasses import replace
 from math import inf
 
-from msgspec import structs
-
-from airflow_mltrain.config.lookups import NotFound
+from airflow_mltrain.config.lookups import doubting
 from airflow_mltrain.model import clock
-from airflow_mltrain.model.errors import NEW_LEASE, Reason, Unavailable
+from airflow_mltrain.model.errors import Reason, Refused, TrainingFailed, Unavailable
 from airflow_mltrain.model.formats import Json
-from airflow_mltrain.model.status import Failure, JobStatus, Pending, State
-from airflow_mltrain.model.units import show_duration
+from airflow_mltrain.model.status import Failure, Pending
 
-from ..handle import StoredJob
-from ..submit import newest, readable
-from ..summary import Summary
+from ..entries import as_left
 from ..verdict import Ending
-from ..waiting import Outage
-from ..watch import JobWatch
-from .gate import Gate
+from ..waiting import LONGEST_OUTAGE, Outage
+from . import settling
+from .following import Following
+from .gate import Traces
 from .telling import tell_of_the_end
-from .turns import Outcome, Sequel, Turn
-from .waits import LeaseEnd
+from .turns import Outcome
 
-log = logging.getLogger(__name__)
-
-GIVES_WAY = (Reason.NO_CAPACITY, Reason.QUOTA, Reason.UNREACHABLE)
 _PATIENCE = 60.0
 _LONGEST_REQUEST = 120.0
-_UNSEEN_TIME = 60.0
-"""Seconds that a start may have billed beyond what is known, if it was killed or turned away."""
-_NEVER_MADE = Failure(Reason.LOST, "Its submit was interrupted, and it never started.")
+TIME_TO_SEND = 240.0
+"""Seconds in which a worker that has written a turn submits its job, if the service answers."""
 
 
 def patience(try_for: float | None) -> float:
@@ -39,123 +29,111 @@ def patience(try_for: float | None) -> float:
     return min(try_for or inf, _PATIENCE)
 
 
-class TurnWatch(JobWatch, kw_only=True):
+class TurnWatch(Following, kw_only=True):
     """Ends as a `JobWatch` does, and adds `{"turn", "outcome", "progress"}`."""
 
     KIND = "turn"
 
-    turn: Turn
+    patience: float = _PATIENCE
+    try_number: int = 0
     unsent: Failure | None = None
-    """Why the submit failed. Unless that was a lack of an answer, it made no job that can run."""
-    is_answered: bool = False
-    has_said_late: bool = False
+    """Why our submit failed."""
+    is_refused: bool = False
+    """Whether the service said so, and thus no request is still on its way."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._outage = Outage(inf)
+        self._outage.believes_not_found = False
+        self._has_had_an_answer = False
         self._is_confirmed = True
-        self._is_accounted_for = True
-
-    def abandon(self) -> Pending | None:
-        self._gate.close()
-        if not self._has_cancelled and (self._is_known or self._find()):
-            super().abandon()
-            self._has_cancelled = True
-        lease = self.turn.lease
-        return LeaseEnd(self.turn.number, lease, clock.now(), 0).abandon() if lease else None
-
-    @property
-    def _gate(self) -> Gate:
-        return Gate(self.handle, self.turn.site)
-
-    @property
-    def _is_known(self) -> bool:
-        """Whether the service has ever shown the job."""
-        return bool(self.handle.job.id)
-
-    @property
-    def _gained(self) -> float:
-        """By how much this job's checkpoints have put off the turn's times."""
-        saved = self._summary.seconds_saved if self.turn.keeps_work else None
-        return 0.0 if saved is None else saved - self.turn.standing.saved
-
-    def _new_summary(self) -> Summary:
-        return Summary(self.handle, self.activity, self.curves, self.turn.standing.jobs)
+        """Whether the service has shown that the job is over, or that there is none."""
+        self._traces: Traces | None = None
 
     def _watch(self, interval: float) -> Pending | Ending:
         try:
-            found = super()._watch(interval) if self._is_known or self._find() else self._absent()
+            with doubting():
+                found = self._ask_the_service(interval)
         except Unavailable as error:
-            if self.turn.live_until is None or isinstance(error, NotFound):
+            return self._without_an_answer(error)
+        except Refused as error:
+            # Or a connection that has been deleted would hold the task for ever.
+            why = Failure(Reason.UNREACHABLE, error.problem, False, error.fix)
+            if self.is_in_triggerer or self._is_known or not (ending := self._end_unseen(why)):
                 raise
-            return self._out_of_sight(error)
+            return ending
         self._outage.end()
-        if isinstance(found, Ending) and found.status and found.status.state.is_live:
-            return self._unstopped(found)
+        self._has_had_an_answer = True
         return found
 
-    def _find(self) -> bool:
-        job = self.handle.job
-        jobs = readable(self._backend.find(job.scope, job.identity.key))
-        if found := newest([each for each in jobs if each.job.identity.name == job.identity.name]):
-            self.handle = structs.replace(self.handle, stored_job=StoredJob.of(found.job))
-            self._summary = self._new_summary()
-        return found is not None
+    def _ask_the_service(self, interval: float) -> Pending | Ending:
+        if not (self._is_known or self._look_closely()):
+            return self._without_a_job()
+        found = super()._watch(interval)
+        if isinstance(found, Pending):
+            return found
+        if found.status and found.status.state.is_live:
+            # Such as a pod whose node has lost the network, and may still be training.
+            assert self.cancel_reason
+            trouble = f"{self._why_we_wait('has not stopped it')} {found.status.detail}".strip()
+            return self._end_unseen(self.cancel_reason) or Pending(trouble)
+        if found.failure and not self._has_closed_gate:
+            # A duplicate that is not listed even after this has not begun, and now never will.
+            self._close_gate(self.cancel_reason)
+            if (status := self._look_closely()) and status.job.id != found.handle.job.id:
+                return Pending(after=0)
+        self._traces = self._gate.traces() if found.failure else None
+        return found
 
-    def _look_closely(self) -> JobStatus | None:
-        """A later job of the task belongs to a later turn, whose own waiter follows it."""
-        own = self.handle
-        status = super()._look_closely()
-        if self.handle.job.identity.name == own.job.identity.name:
-            return status
-        self.handle = own
-        self._summary = self._new_summary()
-        return self._backend.status(own.job)
+    def _without_a_job(self) -> Pending | Ending:
+        """The service shows none, and a request for one may still be on its way."""
+        waiting = Pending("Waiting to see whether the submit has made a job.")
+        why = self.unsent or self.cancel_reason or self._gate.reason()
+        if not why and clock.now() < min(self.turn.send_by, self._began + TIME_TO_SEND):
+            return waiting  # Another worker may be sending it.
+        is_shut_out = self._gate.shuts_out(why or settling.NEVER_SENT)
+        if not (is_shut_out or self.is_refused):
+            if clock.now() < self.turn.send_by + _LONGEST_REQUEST:
+                return waiting
+            if is_shut_out is False:
+                why = Failure(Reason.LOST, "It has started, and the service no longer knows it.")
+        self._traces = self._gate.traces()
+        if is_shut_out and not self._traces:
+            return waiting
+        self.cancel_reason = why or settling.NEVER_SENT
+        self._is_confirmed = self.is_refused or not (self.unsent and is_shut_out)
+        return Ending(self.handle, None, self._traces and self._traces.report)
 
-    def _absent(self) -> Pending | Ending:
-        """The service shows no job, and a request for one may still be on its way."""
-        is_shut_out = self._gate.shuts_out()
-        is_refused = self.is_answered and is_shut_out is None
-        if not (is_shut_out or is_refused or clock.now() > self.turn.send_by + _LONGEST_REQUEST):
-            return Pending("Waiting to see whether the submit made a job.")
-        if (reports := self._gate.reports()) is None and is_shut_out is not None:
-            return Pending()
-        ending = Ending(self.handle, None, next(iter(reports or ()), None))
-        if is_shut_out is False:
-            self._is_accounted_for = False
-        elif not ending.own_report:
-            self.cancel_reason = self.unsent or _NEVER_MADE
-        self._is_confirmed = self.is_answered or not self.unsent
-        return ending
-
-    def _out_of_sight(self, error: Unavailable) -> Pending | Ending:
+    def _without_an_answer(self, error: Unavailable) -> Pending | Ending:
         pause = self._outage.delay_after(error)
-        silent_for = clock.now() - (self._outage.began or clock.now())
-        if silent_for < patience(self.turn.try_for) and not self.unsent:
-            return Pending(after=min(pause, patience(self.turn.try_for) - silent_for))
-        if not (ending := self._end_without_the_service()):
-            return Pending(self._why_we_wait("does not answer"), after=pause)
-        report = ending.own_report
-        if not report or report.reason == Reason.PREEMPTED:
-            self.cancel_reason = Failure(Reason.UNREACHABLE, f"It does not answer. {error}")
-        return ending
+        has_waited = self.unsent and not self._has_had_an_answer and not self.is_in_triggerer
+        if not has_waited and (left := self.patience - self._silent_for) > 0:
+            return Pending(after=min(pause, left))
+        if self.is_in_triggerer and not self._has_had_an_answer:
+            # It may be this machine that is cut off, so a worker is to judge.
+            raise TrainingFailed(Reason.LOST, str(error)) from error
+        if ending := self._end_unseen(Failure(Reason.UNREACHABLE, f"It does not answer. {error}")):
+            return ending
+        if self.turn.live_until is None:
+            raise error
+        return Pending(self._why_we_wait("does not answer"), after=pause)
 
-    def _unstopped(self, ending: Ending) -> Pending | Ending:
-        """Such as a pod whose node has lost the network, and may still be training."""
-        detail = (
-            f"{self._why_we_wait('has not stopped it')} {ending.status and ending.status.detail}"
-        )
-        return self._end_without_the_service() or Pending(detail.strip())
+    @property
+    def _silent_for(self) -> float:
+        return clock.now() - (self._outage.began or clock.now())
 
-    def _end_without_the_service(self) -> Ending | None:
+    def _end_unseen(self, why: Failure) -> Ending | None:
+        """Go by the gate, or else by the time at which the launcher stops the job."""
         is_overdue = clock.now() > (self.turn.live_until or self.handle.job.expires or inf)
-        reports = self._gate.reports() if self._gate.shuts_out() or is_overdue else None
-        if reports is None and not is_overdue:
+        if self._gate.shuts_out(why) or is_overdue:
+            self._traces = self._gate.traces()
+        # It may have succeeded, so storage that is away for a moment must not settle that.
+        is_brief = self._outage.began is not None and self._silent_for < LONGEST_OUTAGE
+        if not (self._traces or (is_overdue and not is_brief)):
             self._say_if_late()
             return None
-        ending = Ending(self.handle, None, next(iter(reports or ()), None))
-        self._is_confirmed, self._is_accounted_for = False, not is_overdue
-        return ending
+        self.cancel_reason, self._is_confirmed = self.cancel_reason or why, False
+        return Ending(self.handle, None, self._traces and self._traces.report)
 
     def _why_we_wait(self, trouble: str) -> str:
         until = self.turn.live_until or self.handle.job.expires
@@ -164,114 +142,54 @@ class TurnWatch(JobWatch, kw_only=True):
             f"it is seen to end{f', or until {clock.show(until)}' if until else ''}."
         )
 
-    def _follow(self, status: JobStatus) -> Pending:
-        if status.state is State.QUEUED:
-            self._say_if_late()
-        return super()._follow(status)
-
-    def _say_if_late(self) -> None:
-        late_at = self.turn.late_at
-        if late_at and not self.has_said_late and clock.now() > late_at + self._gained:
-            self.has_said_late = True
-            log.warning("finish_within can no longer be met by a job that starts now.")
-
-    def _reason_to_stop(self, status: JobStatus) -> Failure | None:
-        if reason := super()._reason_to_stop(status) or self._reason_to_give_way(status):
-            self._gate.close(reason)
-        return reason
-
-    def _reason_to_give_way(self, status: JobStatus) -> Failure | None:
-        """A job that trains is never stopped for it."""
-        if status.state is not State.QUEUED:
-            return None
-        turn, reason = self.turn, Reason.QUOTA if self.quota else status.queue_reason
-        said, since = self.quota or status.detail, status.queued_since
-        if turn.leave_at and clock.now() >= turn.leave_at + self._gained:
-            return Failure(
-                Reason.NO_CAPACITY, f"It still waits, and time runs short. {said}".strip()
-            )
-        waited = 0.0 if since is None else status.now - max(since, self.unqueued_at)
-        if turn.try_for and waited > turn.try_for and reason in GIVES_WAY:
-            return Failure(
-                reason, f"It got no node in {show_duration(turn.try_for)}. {said}".strip()
-            )
-        return None
-
-    def _queued_since(self, status: JobStatus) -> float | None:
-        """Behind other work it waits too, if there is anywhere else to go."""
-        has_elsewhere = self.turn.try_for or self.turn.live_until
-        return status.queued_since if has_elsewhere else super()._queued_since(status)
-
     def _read_last_lines(self) -> Pending | None:
-        has_log = self._is_known and self._is_confirmed and (self.was_seen_live or self._is_success)
+        """An earlier try's failure is not ours to show."""
+        is_ours = self.answers_for_it or (self._ending and not self._ending.failure)
+        has_log = self._is_known and self._is_confirmed and is_ours
         return super()._read_last_lines() if has_log else None
 
-    @property
-    def _is_success(self) -> bool:
-        return self._ending is not None and self._ending.failure is None
-
     def _failure(self, ending: Ending) -> Failure | None:
-        failure = super()._failure(ending)
-        if failure and self.turn.lease and NEW_LEASE in (failure.advice or ""):
-            # The next turn takes a lease of its own.
-            return structs.replace(failure, advice=None, retryable=failure.reason != Reason.BUDGET)
-        return failure
+        return settling.failure_of(self.turn, ending, self.cancel_reason)
 
     def _conclude(self, ending: Ending) -> Json:
-        self._summary.read()
+        turn, ending = self.turn, ending.with_hold(self.activity.held)
         if ending.failure:
-            self.cancel_reason = self.cancel_reason or self._gate.reason()
-            if ending.failure.reason is Reason.CANCELLED and self.is_answered:
-                self.cancel_reason = self.cancel_reason or self.unsent
-            self._gate.close()
-        ending = self._with_time_held(ending.with_hold(self.activity.held))
+            # Another waiter may have stopped it, or the backend after a submit that failed.
+            unsent = self.unsent if ending.failure.reason is Reason.CANCELLED else None
+            self.cancel_reason = self.cancel_reason or self._gate.reason() or unsent
+            self._close_gate(self.cancel_reason)
+        if failure := self._failure(ending):
+            ending = settling.with_time_held(ending, failure, self._seen(), bool(self._traces))
         value, failure = super()._conclude(ending), self._failure(ending)
-        outcome = self._outcome(ending, failure, value)
+        outcome = self._outcome(ending, failure, value.get("result"))
         if failure and outcome.sequel != "stop":
-            tell_of_the_end(self.turn.target, failure, outcome.sequel == "move")
-            self._summary.see_move(f"{self.turn.target}: {failure.reason}.")
-        if not self._is_known:
-            del value["count"]
+            tell_of_the_end(turn.target, failure, outcome.sequel == "move")
+            self._summary.see_move(f"{turn.target}: {failure.reason}.")
+            if failure.reason is not Reason.PREEMPTED:
+                value["count"]["gave_way"] = True
         progress = self._summary.progress() if outcome.job else None
-        return {
-            **value,
-            "turn": self.turn.number,
-            "outcome": outcome.to_json(),
-            "progress": progress,
-        }
+        return {**value, "turn": turn.number, "outcome": outcome.to_json(), "progress": progress}
 
-    def _with_time_held(self, ending: Ending) -> Ending:
-        """A service may count a wait for nodes as running, or forget a start that was killed."""
-        seen, status, failure = self._summary.seconds_seen, ending.status, self._failure(ending)
-        if status and failure and failure.reason in GIVES_WAY:
-            status = replace(status, run_seconds=0.0, started=status.started if seen else None)
-        return replace(ending, status=status, least_seconds=seen if failure else 0.0)
+    def _seen(self) -> float:
+        summary = self._summary
+        traced = as_left(summary.entry, self._traces.activity).run_seconds if self._traces else 0.0
+        return max(summary.seconds_seen, traced)
 
-    def _outcome(self, ending: Ending, failure: Failure | None, value: Json) -> Outcome:
-        turn, entry = self.turn, self._summary.entry
-        has_run = bool(entry.run_seconds or entry.attempts)
-        seconds = entry.run_seconds + _UNSEEN_TIME * max(entry.attempts, not self._is_confirmed)
-        if not self._is_accounted_for:
-            seconds = max(seconds, min(clock.now(), turn.live_until or inf) - turn.began)
+    def _outcome(self, ending: Ending, failure: Failure | None, result: Json | None) -> Outcome:
+        entry, traces = self._summary.entry, self._traces
+        may_have_run = bool(
+            entry.run_seconds or entry.attempts or not (self._is_confirmed or traces)
+        )
+        saved = traces.activity.saved.get(entry.key) if traces else None
         return Outcome(
             ended=clock.now(),
-            sequel=self._sequel(failure),
+            sequel=settling.sequel_of(self.turn, failure, may_have_run),
+            try_number=self.try_number if self.answers_for_it else 0,
             failure=failure,
-            result=value.get("result"),
-            job=entry if self._is_known or has_run else None,
-            history=replace(ending.history, billed_seconds=0) if has_run else None,
-            spent=min(
-                turn.cost_of(seconds), max(turn.budget or inf, turn.cost_of(entry.run_seconds))
-            ),
-            saved=self._summary.seconds_saved,
-            is_confirmed=self._is_confirmed,
+            result=result,
+            job=entry if self._is_known or may_have_run else None,
+            history=replace(ending.history, billed_seconds=0) if may_have_run else None,
+            spent=settling.most_spent(self.turn, entry, self._is_confirmed, bool(traces)),
+            saved=self._summary.seconds_saved if saved is None else saved,
+            is_stray=not self._is_confirmed,
         )
-
-    def _sequel(self, failure: Failure | None) -> Sequel:
-        if failure is None:
-            return "stop"
-        if failure.reason in GIVES_WAY:
-            return "move"
-        has_money_left = failure.reason is Reason.BUDGET and self.turn.has_reserve
-        goes_on = failure.reason is Reason.PREEMPTED or failure == _NEVER_MADE or has_money_left
-        return "stay" if goes_on else "stop"
