@@ -62,6 +62,7 @@ class JobEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 class Span(NamedTuple):
     job: str
+    """Empty while a task rests between two rounds of its targets."""
     phase: str
     """`queued`, or one of the launcher's."""
     began: float
@@ -75,8 +76,8 @@ def timeline(jobs: Sequence[JobEntry], until: float) -> list[Span]:
     is_looking = False
     for job in jobs:
         if spans and (gap := job.submitted - (end := spans[-1].began + spans[-1].seconds)) > 0:
-            phase = "queued" if is_looking else "stopped"
-            spans.append(Span(spans[-1].job, phase, end, gap, job.cost_of(0)))
+            name, phase = ("", "queued") if is_looking else (spans[-1].job, "stopped")
+            spans.append(Span(name, phase, end, gap, job.cost_of(0)))
         spans += _spans_of(job, until)
         is_looking = job.gave_way
     return spans

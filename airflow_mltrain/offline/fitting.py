@@ -52,8 +52,9 @@ def fitted(operator: Operator, use: Callable[[Operator], T], unknowns: Unknowns)
             break
         except BadArgument as error:
             if not (blamed := _blamed(error, opens)):
-                parts = error.name, error.value, error.fault, error.fix or ""
-                raise BadArgument(*(unknowns.named(str(part)) for part in parts)) from None
+                parts: list[Any] = [error.name, error.value, error.fault, error.fix]
+                named: list[Any] = [unknowns.named(str(it)) if words_in(it) else it for it in parts]
+                raise BadArgument(*named) from None
             if blamed.shapes.pop(0) is None:
                 shown, fault = unknowns.named(blamed.shown), "is known only in a real run."
                 raise BadArgument(blamed.label, shown, fault, GIVE_IT) from None

@@ -30,7 +30,6 @@ from .training import TrainingOperator
 log = logging.getLogger(__name__)
 
 _NO_LIMIT_ON_PREEMPTIONS = 10**6
-_TELL_TARGETS_APART = ("conn_id", "namespace", "project", "region", "name", "machine", "gpu_type")
 
 
 def build(task: TrainingOperator, context: Context, is_dry_run: bool = False) -> Route:
@@ -200,11 +199,13 @@ def _pool(fields: dict[str, Any] | None, spec: JobSpec) -> PoolSpec | None:
 
 def _place(written: Written, given: Mapping[str, Any]) -> str:
     cluster, compute = written.get("cluster"), written.get("compute")
+    about = backends.describe(written["backend"])
+    where = (name for name in about.options if name not in ("cluster", "impersonation_chain"))
     parts = [
-        backends.describe(written["backend"]).title,
+        about.title,
         *(cluster.values() if isinstance(cluster, Mapping) else [cluster]),
         compute.get("pool") if isinstance(compute, Mapping) else compute,
-        *map(written.get, _TELL_TARGETS_APART),
+        *map(written.get, ("conn_id", *where, "name", "machine", "gpu_type")),
     ]
     is_spot = arguments.flag("spot", written.get("spot", given.get("spot", False)))
     parts.append("spot" if is_spot and written["backend"] != LOCAL else None)

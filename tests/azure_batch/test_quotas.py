@@ -237,6 +237,22 @@ def test_doctor_shows_the_quota(account, properties, passed, has_fix, said):
     assert said in f"{check.detail} {check.fix}"
 
 
+@pytest.mark.parametrize(
+    ("target", "passed"),
+    [
+        ({"machine": A100}, False),
+        ({"machine": A100, "spot": "true"}, True),
+        ({"machine": T4}, True),
+    ],
+)
+def test_doctor_goes_by_the_machine_of_a_target(account, target, passed):
+    account(quotas(families=SMALL))
+
+    (check,) = (each for each in backend().checks(target) if each.subject == "quota")
+
+    assert (check.passed, bool(check.fix)) == (passed, not passed)
+
+
 def test_doctor_says_that_a_key_cannot_see_the_quota(batch):
     check = quota_check()
 

@@ -58,6 +58,7 @@ def test_success_gives_the_output_the_metrics_and_each_log_line_once(task, task_
         "attempts": 1,
         "map_index": -1,
         "map_key": None,
+        "target": None,
         "inputs": {},
         "env": {"LR": "0.1"},
         "hyperparameters": {},

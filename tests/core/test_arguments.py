@@ -186,8 +186,25 @@ def test_cloud_only_arguments_are_accepted_locally_and_named_once(local_root, ta
     assert "namespace" in notice
 
 
-def test_importing_every_public_name_loads_no_sdk_and_nothing_that_runs_a_job():
-    script = "import json, sys; from airflow_mltrain import *; print(json.dumps(list(sys.modules)))"
+def test_parsing_a_dag_with_every_public_name_loads_no_sdk_and_nothing_that_runs_a_job():
+    script = """
+import json, sys
+from airflow.sdk import DAG
+from airflow_mltrain import *
+from airflow_mltrain.targets import *
+
+targets = [
+    Local(compute="gpu"),
+    Kubernetes(namespace="ml", cluster={"eks": "ml", "region": "eu-west-1"}, disk="9Gi"),
+    Vertex(region="europe-west4", machine="g2-standard-4", spot=True, secrets={"A": "gsm:a"}),
+    AzureBatch(gpu_type="T4", price_per_hour=1, inputs={"data": Input("abfs://lake/data")}),
+]
+limits = {"expected_runtime": "1h", "finish_within": "2h", "max_cost": 9, "gpu_type": "L4"}
+with DAG("everywhere"):
+    Train(task_id="one", command="true", targets=targets, **limits)
+    Train.partial(task_id="many", targets=targets, **limits).expand(command=["true", "false"])
+print(json.dumps(list(sys.modules)))
+"""
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
 
     loaded = json.loads(done.stdout.splitlines()[-1])

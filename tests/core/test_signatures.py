@@ -164,11 +164,12 @@ def test_default_args_reach_the_shared_arguments_and_yield_to_the_tasks_own(oper
     shared = {name: f"{{{{ params.{name} }}}}" for name in parameters(TrainingOperator)}
     shared |= {"deferrable": True, "poll_interval": 3, "retry_delay": timedelta(seconds=7)}
     needed = dict.fromkeys(required(operator), "x")
+    own = {"gpus": 2, "wait": True} if operator is airflow_mltrain.Train else {"gpus": 2}
 
     with DAG("defaults", default_args=shared):
         task = operator(task_id="train", gpus=2, **needed)
 
-    assert {name: getattr(task, name) for name in shared} == {**shared, "gpus": 2}
+    assert {name: getattr(task, name) for name in shared} == shared | own
 
 
 @pytest.mark.parametrize("name", ["delete", "force"])

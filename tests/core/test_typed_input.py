@@ -74,6 +74,7 @@ OPERATORS = [getattr(airflow_mltrain, name) for name in airflow_mltrain.__all__]
 EVERY_ARGUMENT = [
     (operator, name) for operator in OPERATORS for name in getattr(operator, "ARGUMENTS", ())
 ]
+EVERY_ARGUMENT.remove((airflow_mltrain.Train, "wait"))  # It always waits.
 
 
 @either_rendering

@@ -43,10 +43,8 @@ def airflow(new_airflow, listener, lineage_events):
         "AIRFLOW__OPENLINEAGE__EXECUTION_TIMEOUT": "120",
     }
     scenarios = Path(__file__).with_name("dags").glob("*.py")
-    airflow = new_airflow(
-        [*examples("train_digits.py", "sweep_digits.py", "reap.py", "model_asset.py"), *scenarios],
-        watching,
-    ).start()
+    shown = ("train_digits.py", "sweep_digits.py", "reap.py", "model_asset.py", "spot_failover.py")
+    airflow = new_airflow([*examples(*shown), *scenarios], watching).start()
     yield airflow
     airflow.stop()
     for job in airflow.home.glob("mltrain/jobs/*/[0-9]*"):

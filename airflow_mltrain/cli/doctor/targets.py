@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from airflow_mltrain import backends
-from airflow_mltrain.backends.base import Check
+from airflow_mltrain.backends.base import Check, ChecksPools
 from airflow_mltrain.config.secrets import resolve_all
 from airflow_mltrain.lifecycle.failover.sites import open_record
 from airflow_mltrain.lifecycle.service import Service
@@ -72,12 +72,21 @@ def _of_a_place(place: Place, unknowns: Unknowns) -> Iterator[Check]:
     if pool := place.pool:
         own |= {"machine": pool.machine, "spot": "true" if pool.spot else None}
     where |= {name: str(value) for name, value in own.items() if value}
+    backend = Service(spec.backend, spec.conn_id).jobs
     try:
-        yield from Service(spec.backend, spec.conn_id).jobs.checks(where)
+        yield from backend.checks(where)
     except (Refused, Unavailable) as error:  # The next target is still checked.
         yield Check.failed("credentials", error)
+        return
+    if isinstance(backend, ChecksPools):
+        yield Check.of("pool", partial(_pool, backend, place))
     if spec.secrets:
         yield Check.of("secrets", partial(_secrets, spec))
+
+
+def _pool(backend: ChecksPools, place: Place) -> str:
+    backend.check_pool(place.spec, place.pool)
+    return "No pool that is there contradicts the target."
 
 
 def _secrets(spec: JobSpec) -> str:
