@@ -165,6 +165,9 @@ class Training:
         try:
             node.log.say(GPUS_WORK + node.halt.run(lambda: driver.check(wanted, self._env)))
         except driver.Unusable as why:
+            if node.plan.needs_gpus:
+                message = f"The job needs {wanted} GPU(s), and cannot use them. {why.cause}"
+                raise Failure("setup_failed", message, advice=why.fix) from None
             warning = (
                 f"{GPUS_FAIL}This node is billed for {wanted} GPU(s), and the training may "
                 f"run on the CPU. {why}"

@@ -31,12 +31,15 @@ _SECRET = re.compile(
     re.I,
 )
 _LEAVE_OUT = f"To leave any out, list it in a {ignore.OURS} file in that folder."
+_TAKE_IN = f"To ship one, write '!' and its name in a {ignore.OURS} file in that folder."
 
 
 class _Place(NamedTuple):
     """A folder that the walk has entered."""
 
     folder: Path
+    top: Path
+    """The real folder that a link here must stay within."""
     prefix: str
     descent: Descent
     ours: ignore.Rules
@@ -46,12 +49,15 @@ class _Place(NamedTuple):
 
 
 class Code:
-    """A file, or what is shipped of a folder. `argument` is what names it."""
+    """A file, or what is shipped of a folder. `argument` is what names it.
 
-    def __init__(self, path: Path, argument: str = "code") -> None:
-        self.path, self._argument = path, argument
+    A strict one leaves out what git ignores and what links reach outside it. Others only warn.
+    """
+
+    def __init__(self, path: Path, argument: str = "code", is_strict: bool = False) -> None:
+        self.path, self._argument, self._is_strict = path, argument, is_strict
+        self._withheld: list[str] = []
         self.files: dict[str, Path] = {}
-        self._real = os.path.realpath(path)
         self.size = 0
         self._ignored: Counter[str] = Counter()
         """The size of each outermost thing that git ignores."""
@@ -62,6 +68,8 @@ class Code:
             self._find()
         except OSError as error:
             raise self._unreadable(error) from None
+        if self._withheld and not self.files:
+            raise self._refusal(f"holds no files but {_listed(self._withheld)}.", _TAKE_IN)
         if not self.files:
             left_out = f" that {ignore.OURS} leaves" * (path / ignore.OURS).exists()
             raise self._refusal(f"holds no files{left_out}.", "Name the trainer's folder.")
@@ -98,6 +106,11 @@ class Code:
         if self._unusable:
             yield f"{start} is shipped without these: {_listed(self._unusable)}."
 
+    def omissions(self) -> Iterator[str]:
+        if self._withheld:
+            start = f"{self._argument}={str(self.path)!r}"
+            yield f"{start} is shipped without {_listed(self._withheld)}. {_TAKE_IN}"
+
     def check_scripts(self, command: Sequence[str], setup: Sequence[str]) -> list[str]:
         """Refuse a program that cannot start, and give warnings of scripts that may go wrong."""
         commands = [*(("sh", "-c", line) for line in setup), command]
@@ -121,14 +134,15 @@ class Code:
             fix = "A relative path starts at the DAG file's folder."
             raise self._refusal("does not exist.", fix)
         if path.is_dir():
-            gits = ignore.gits_above(path)
-            self._walk(_Place(path, "", Descent.start(path), ignore.Rules(), gits))
+            gits = ignore.gits_above(path, self._is_strict)
+            self._walk(_Place(path, path.resolve(), "", Descent.start(path), ignore.Rules(), gits))
         elif path.is_file():
             self._add(path.name, path, path.stat().st_size)
 
     def _walk(self, place: _Place) -> None:
         folder = place.folder
-        place = place._replace(ours=place.ours.with_ours(folder), gits=place.gits.with_gits(folder))
+        gits = place.gits.with_gits(folder, self._is_strict)
+        place = place._replace(ours=place.ours.with_ours(folder), gits=gits)
         with os.scandir(folder) as scan:
             entries = sorted(scan, key=lambda each: each.name)
         for entry in entries:
@@ -148,13 +162,22 @@ class Code:
             return
         if is_folder and (place.descent.has_passed(status) or (path / "pyvenv.cfg").exists()):
             return
-        if entry.is_symlink() and not path.resolve().is_relative_to(self._real):
-            self._leaving.append(shown)
+        leaves = entry.is_symlink() and not path.resolve().is_relative_to(place.top)
         is_ignored = place.gits.ignore(entry.path, is_folder)
+        if self._is_strict:
+            if (leaves or is_ignored) and place.ours.ignore(entry.path, is_folder) is None:
+                why = "a link out of it" if leaves else f"in {ignore.GITS}"
+                self._withheld.append(f"{shown if leaves else name + '/' * is_folder} ({why})")
+                return
+            place = place._replace(top=path.resolve()) if leaves else place
+            is_ignored = False
+        elif leaves:
+            self._leaving.append(shown)
         ignored_as = place.ignored_as or (name + "/" * is_folder if is_ignored else None)
         if is_folder:
             descent = place.descent.into(entry, status)
-            self._walk(_Place(path, f"{name}/", descent, place.ours, place.gits, ignored_as))
+            inside = place._replace(folder=path, prefix=f"{name}/", descent=descent)
+            self._walk(inside._replace(ignored_as=ignored_as))
             return
         self._add(name, path, status.st_size)
         if is_secret := bool(ignored_as and _SECRET.search(entry.name)):

@@ -12,7 +12,7 @@ from airflow_mltrain.launcher.protocol.requirements import as_text
 from .errors import BadArgument
 from .units import show_size
 
-OURS = ".mltrainignore"
+OURS, GITS = ".mltrainignore", ".gitignore"
 _LARGEST = 64 * 2**10
 # pathspec also matches all that lies in a folder, and git asks about each entry by itself. A last
 # name that no file can have ties a pattern to the entry.
@@ -37,19 +37,24 @@ class Rules(NamedTuple):
 
     rules: tuple[_Rule, ...] = ()
 
-    def ignore(self, path: str, is_folder: bool) -> bool:
+    def ignore(self, path: str, is_folder: bool) -> bool | None:
+        """False if a line with `!` takes it back in, and None if no line is about it."""
         for folder, regex, ignores, only_folders in reversed(self.rules):
             if (is_folder or not only_folders) and regex.match(path[len(folder) :] + _END):
                 return ignores
-        return False
+        return None
 
-    def with_gits(self, folder: Path) -> "Rules":
-        """They serve only warnings, so what cannot be read is passed over."""
-        rules = list(self.rules)
-        with suppress(OSError, ValueError):
-            for line in _lines(folder / ".gitignore"):
-                with suppress(ValueError):
-                    rules.append(_compile(folder, line))
+    def with_gits(self, folder: Path, is_binding: bool) -> "Rules":
+        """Where they serve only warnings, a file that cannot be read is passed over."""
+        file, rules, lines = folder / GITS, list(self.rules), []
+        try:
+            lines = _lines(file)
+        except (OSError, ValueError) as error:
+            if is_binding:
+                raise _unreadable(file, error) from None
+        for line in lines:
+            with suppress(ValueError):  # As git does.
+                rules.append(_compile(folder, line))
         return Rules(tuple(rules))
 
     def with_ours(self, folder: Path) -> "Rules":
@@ -58,8 +63,7 @@ class Rules(NamedTuple):
         try:
             lines = [line.lstrip() for line in _lines(file)]
         except ValueError as error:
-            fix = "Save it as UTF-8, with one pattern in each line."
-            raise BadArgument("code", str(file), f"cannot be read: {error}.", fix) from None
+            raise _unreadable(file, error) from None
         for line in lines:
             for slip, fix in _SLIPS.items():
                 if re.search(slip, line):
@@ -71,13 +75,18 @@ class Rules(NamedTuple):
         return Rules(tuple(rules))
 
 
-def gits_above(folder: Path) -> Rules:
+def gits_above(folder: Path, is_binding: bool) -> Rules:
     """Those of the repository that holds the folder, from its top down to the folder's parent."""
     rules, levels = Rules(), [folder, *folder.parents]
     top = next((number for number, at in enumerate(levels) if _is_repository(at)), 0)
     for parent in reversed(levels[1 : top + 1]):
-        rules = rules.with_gits(parent)
+        rules = rules.with_gits(parent, is_binding)
     return rules
+
+
+def _unreadable(file: Path, error: Exception) -> BadArgument:
+    fix = "Save it as UTF-8, with one pattern in each line."
+    return BadArgument("code", str(file), f"cannot be read: {error}.", fix)
 
 
 def _bad_line(file: Path, line: str, fix: str) -> BadArgument:

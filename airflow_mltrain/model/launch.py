@@ -155,6 +155,7 @@ class Launch(Generic[Placement]):
             meeting_key=self.meeting_key if spec.nodes > 1 else "",
             gpus=spec.gpus,
             nvidia_gpus=spec.gpus,
+            needs_gpus=spec.is_strict and bool(spec.gpus or spec.wanted_gpu),
             max_runtime=self.run_limit,
             limit_reason=self.limit_reason,
             ends_by=spec.ends_by,

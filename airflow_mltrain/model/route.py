@@ -49,7 +49,10 @@ class Route:
 def named(target: object, error: Refused) -> Refused:
     """Have a refusal say which target it is about."""
     if isinstance(error, BadArgument):
-        return BadArgument(f"On {target}, {error.name}", error.value, error.fault, error.fix)
+        fix = error.fix
+        if error.name.startswith("secrets["):
+            fix = f"{fix or ''} For this target alone, give it its own secrets=.".strip()
+        return BadArgument(f"On {target}, {error.name}", error.value, error.fault, fix)
     return Refused(f"On {target}: {error.problem}", error.fix)
 
 

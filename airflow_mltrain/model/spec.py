@@ -119,6 +119,11 @@ class JobSpec(Generic[Placement]):
     target: TargetName | None = None
     task_digest: str | None = None
     """For a target: the digest of its task, to which nothing that a target sets adds."""
+    wanted_gpu: str | None = None
+    wants_spot: bool | None = None
+    """A target's `gpu_type`, as `gpus.py` spells it, and its `spot`."""
+    is_strict: bool = False
+    """Whether it must not run without what it asks for, as on a target and unlike on a laptop."""
     has_gate: bool = False
     ends_by: float | None = None
     """These two are the `Plan`'s."""

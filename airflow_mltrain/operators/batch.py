@@ -4,12 +4,14 @@ import logging
 from collections.abc import Mapping
 from typing import Any, ClassVar, Unpack
 
-from airflow_mltrain.model import clock
+from airflow.sdk import Context
+from msgspec import structs
+
 from airflow_mltrain.model.errors import BadArgument
-from airflow_mltrain.model.spec import Adapted, Compute, Lease
+from airflow_mltrain.model.spec import Adapted, Compute, JobSpec, Lease, PoolSpec, fields_of
 
 from . import types
-from .base import Parser
+from .base import Parser, generation, task_ref
 from .pool import DEFAULT_CONN_ID, ProvisionPool, conn_id_for
 from .training import TrainingOperator
 
@@ -83,24 +85,46 @@ class BatchTarget(SubmitBatchTask):
     def adapt(self, given: dict[str, Any]) -> Adapted[Compute]:
         if "compute" in given:
             return super().adapt(given)
-        conn_id = given.get("conn_id", DEFAULT_CONN_ID)
-        to_come = Lease(
-            conn_id=conn_id,
-            pool=given.get("name", "<its-own-pool>"),
-            id="<its-own-lease>-1",
-            expires=clock.now() + 2 * given.get("max_runtime", 86400),
-            notes={"account": given.get("account")},
-        )
-        return {"placement": to_come, "conn_id": conn_id}
+        return {"conn_id": given.get("conn_id", DEFAULT_CONN_ID)}
+
+    def adapted(self, context: Context, **further: Any) -> dict[str, Any]:
+        """A stand-in for its own lease lets the job be checked against the pool's mounts."""
+        from airflow_mltrain.backends.azure.batch.pool_request import PoolPlan
+
+        given = super().adapted(context, **further)
+        if "compute" in given:
+            return given
+        given["own_pool"] = fields = _pool_for(given)
+        task, now = task_ref(context), generation(context)
+        pool = PoolSpec(task=task, generation=now, conn_id=given["conn_id"], **fields)
+        # A named pool may have mounts that this target does not mention.
+        mounts = None if pool.name and not pool.mounts else PoolPlan(pool).mount_paths
+        seconds = 2 * given.get("max_runtime", JobSpec.max_runtime)
+        lease = pool.lease_named("<its-own-lease>-1", pool.name or "<its-own-pool>", seconds)
+        notes = {"account": pool.account, "mounts": mounts}
+        return given | {"placement": structs.replace(lease, notes=notes, ends_by_budget=False)}
 
     def own_pool(self, given: Mapping[str, Any]) -> dict[str, Any] | None:
-        if "compute" in given:
-            return None
-        pool = {name: given[key] for key, name in _OF_THE_POOL.items() if key in given}
-        pool |= {name: given[name] for name in ("spot", "job_priority") if name in given}
-        if (nodes := given.get("nodes", 1)) > 1:
-            pool["nodes_per_job"] = nodes
-        pool["given"] = frozenset(pool)
-        pool = {"max_nodes": nodes, "containers": "image" in given, **pool}
-        ProvisionPool.check_together(pool)
-        return pool
+        return given.get("own_pool")
+
+
+def _pool_for(given: Mapping[str, Any]) -> dict[str, Any]:
+    from airflow_mltrain.backends.azure.batch import sizes
+
+    pool = {name: given[key] for key, name in _OF_THE_POOL.items() if key in given}
+    pool |= {name: given[name] for name in ("spot", "job_priority") if name in given}
+    if (nodes := given.get("nodes", 1)) > 1:
+        pool["nodes_per_job"] = nodes
+    for name in ("update", "job_priority") if "name" not in pool else ():
+        if pool.get(name):
+            log.warning("%s has no effect, since a pool with no name= is not shared.", name)
+    needs, chosen = sizes.Needs(**fields_of(sizes.Needs, given)), {}
+    if "machine" in pool:
+        sizes.check("machine", pool["machine"], pool["machine"], needs)
+    elif any(needs):
+        chosen["machine"] = sizes.smallest(needs)
+    # A named pool that is there may keep a size that we would not choose, if that fits.
+    pool["given"] = frozenset(pool | chosen if pool.get("update") else pool)
+    pool = {"max_nodes": nodes, "containers": "image" in given, **chosen, **pool}
+    ProvisionPool.check_together(pool)
+    return pool

@@ -26,10 +26,10 @@ _NEED_THE_LAUNCHER = (
 )
 
 
-def ship(given: dict[str, Any]) -> dict[str, Any]:
+def ship(given: dict[str, Any], is_strict: bool = False) -> dict[str, Any]:
     from . import shipping  # Not while a DAG file is parsed.
 
-    return shipping.spec_fields(given)
+    return shipping.spec_fields(given, is_strict)
 
 
 def build(

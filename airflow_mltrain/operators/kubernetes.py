@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Unpack
 from airflow_mltrain.backends.kubernetes import names, placement
 from airflow_mltrain.backends.kubernetes.cluster import names_a_cloud, parse_cluster
 from airflow_mltrain.backends.kubernetes.placement import Placement
+from airflow_mltrain.model import gpus
 from airflow_mltrain.model.spec import fields_of
 
 from . import arguments, types
@@ -132,6 +133,9 @@ class K8sTrainingJob(TrainingOperator[Placement]):
             from airflow_mltrain.backends.kubernetes.template import adopt
 
             served = adopt(given["pod_template"], given)
+        kinds = gpus.kinds_of(given["gpu_type"]) if "gpu_type" in given else []
+        if kinds and kinds[0].is_amds and "gpu_resource" not in given:
+            served["gpu_resource"] = "amd.com/gpu"
         chosen = Placement(**fields_of(Placement, given | served))
         if chosen.cluster and "conn_id" not in given:
             served["conn_id"] = chosen.cluster.service.default_conn_id

@@ -11,7 +11,7 @@ from .training import TrainingOperator
 
 class LocalTarget(TrainingOperator[str | None]):
     CLOUD = DEFAULT_CONN_ID = LOCAL
-    CLOUD_ONLY = (*TrainingOperator.CLOUD_ONLY, "gpu_type", "spot")
+    CLOUD_ONLY = (*TrainingOperator.CLOUD_ONLY, "spot")
 
     def __init__(
         self,

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 from airflow_mltrain import backends
 from airflow_mltrain.config.connections import LOCAL
-from airflow_mltrain.launcher.protocol.command import expand, misplaced
+from airflow_mltrain.launcher.protocol.command import misplaced
 from airflow_mltrain.model import clock, commands, hyperparameters
 from airflow_mltrain.model.spec import JobSpec, Lease
 from airflow_mltrain.model.units import show_duration
 
 from .mistakes import warn_of_shared_name
+from .strictness import named_variables
 
 log = logging.getLogger(__name__)
 
@@ -70,17 +71,8 @@ def _warnings(spec: JobSpec) -> Iterator[str]:
             f"The command's item {item!r} stays as text. Our variables are filled in only as "
             "$MLTRAIN_NAME, --flag=$MLTRAIN_NAME or $MLTRAIN_NAME/path."
         )
-    if not spec.launcher and (names := _unexpanded(spec)):
+    if not spec.launcher and (names := [f"${name}" for name in named_variables(spec)]):
         yield (
             f"The command names {', '.join(names)}, which stays as text: only the launcher fills "
             "in our variables. Give a command, and no launcher=False."
         )
-
-
-def _unexpanded(spec: JobSpec) -> list[str]:
-    # Where an image's entrypoint runs, we know only its arguments.
-    command = spec.command or ("entrypoint", *spec.entrypoint_args)
-    flags = hyperparameters.to_flags(spec.hyperparameters, spec.flag_format)
-    found = expand([*command, *(flags if commands.takes_flags(command) else ())], {})
-    names = found.unset + ["MLTRAIN_RESUME_FROM"] * bool(found.left_out)
-    return [f"${name}" for name in dict.fromkeys(names)]

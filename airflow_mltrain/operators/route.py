@@ -22,7 +22,7 @@ from airflow_mltrain.model.spec import JobSpec, PoolSpec, TargetName
 from airflow_mltrain.model.units import show_duration
 from airflow_mltrain.model.urls import Url
 
-from . import arguments, inputs, job_spec, targets
+from . import arguments, inputs, job_spec, strictness, targets
 from .base import generation, task_ref
 from .targets import Written
 from .training import TrainingOperator
@@ -99,6 +99,7 @@ class _Builder:
         is_overridden: bool,
     ) -> None:
         self._task, self._context, self._given = task, context, given
+        self._is_overridden = is_overridden
         self._shipped: dict[str, dict[str, Any]] = {}
         self._seen = Counter[str]()
         self.unused: list[str] = []
@@ -116,15 +117,18 @@ class _Builder:
             operator = self._operator(written, chosen)
             given = operator.adapted(self._context, **chosen)
             given.setdefault("conn_id", operator.DEFAULT_CONN_ID)
+            given |= self._strict_terms(given, chosen)
             task, now = task_ref(self._context), generation(self._context)
             spec = job_spec.build(given, task, now, backend, self._ship)
+            strictness.check_variables(spec)
             if (price := chosen.get("price_per_hour")) is not None:
                 spec = replace(spec, price=Price.fixed(price))
             pool = _pool(operator.own_pool(given), spec)
             if self.max_cost and (spec.price.ceiling if spec.price else not pool):
                 job_spec.check_budget(spec := replace(spec, max_cost=self.max_cost))
         if backend == LOCAL:
-            self.unused += [each for each in operator.CLOUD_ONLY if given.get(each)]
+            unused = (*operator.CLOUD_ONLY, *["gpu_type"] * self._is_overridden)
+            self.unused += [each for each in unused if given.get(each)]
         same = fingerprint(json.dumps(written, sort_keys=True, default=str))
         self._seen[same] += 1
         spec = replace(spec, target=name)
@@ -149,14 +153,21 @@ class _Builder:
         shared = {name: getattr(task, name) for name in TrainingOperator.ARGUMENTS}
         values = {**targets.merged(shared | {"conn_id": None}, written), **chosen}
         values |= {**self._limits(), "max_cost": None, "price_per_hour": None}
-        if "gpu_type" in chosen and values["gpus"] is None and "machine" not in values:
-            values["gpus"] = 1
         if _is_of_another_cloud(written, self._given):
             values["storage_conn_id"] = written.get("storage_conn_id")
         operator = object.__new__(kind)
         vars(operator).update(vars(task), _has_warned=True)
         vars(operator).update({name: values.get(name) for name in kind.ARGUMENTS})
         return operator
+
+    def _strict_terms(self, given: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
+        terms: dict[str, Any] = {"wanted_gpu": chosen.get("gpu_type")}
+        terms |= {"wants_spot": chosen.get("spot"), "is_strict": not self._is_overridden}
+        if "gpu_type" in chosen and not given.get("gpus") and "machine" not in given:
+            terms["gpus"] = 1
+        if isinstance(getattr(self._task, "command", None), str) and "command" in self._given:
+            terms["command"] = strictness.in_a_strict_shell(given["command"])
+        return terms
 
     def _limits(self) -> dict[str, Any]:
         """With a deadline, only the clock and what the user gave end the search."""
@@ -171,7 +182,7 @@ class _Builder:
         """The code is packed once, however many targets there are."""
         key = repr([given.get("command"), given.get("requirements"), "image" in given])
         if key not in self._shipped:
-            self._shipped[key] = job_spec.ship(given)
+            self._shipped[key] = job_spec.ship(given, is_strict=True)
         return self._shipped[key]
 
 

@@ -12,11 +12,13 @@ from airflow_mltrain.model.urls import Url
 log = logging.getLogger(__name__)
 
 
-def spec_fields(given: dict[str, Any]) -> dict[str, Any]:
+def spec_fields(given: dict[str, Any], is_strict: bool) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     code, requirements, warnings = given.get("code"), given.get("requirements", ()), []
     if isinstance(code, Url) and code.kind == "file":
-        code = Code(Path(code.path))
+        code = Code(Path(code.path), is_strict=is_strict)
+        for omission in code.omissions():
+            log.info("%s", omission)
         warnings += [
             *code.warnings(),
             *code.check_scripts(given["command"], given.get("setup", ())),

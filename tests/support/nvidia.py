@@ -19,7 +19,7 @@ int cuGetErrorString(int error, const char **text) {
 """
 
 
-def put_nvidia_smi(folder, gpus, loads=None):
+def put_nvidia_smi(folder, gpus, loads=None, names=None):
     """With no GPU it fails as the real one does, on its standard output.
 
     `loads` has each GPU's use and memory, as the real one prints them, or a command that does.
@@ -28,10 +28,13 @@ def put_nvidia_smi(folder, gpus, loads=None):
     if not isinstance(loads, str):
         rows = (f"{n}, GPU-{n}f3c-uuid, {load}" for n, load in enumerate(loads or ["0, 0"] * gpus))
         loads = f"printf '%s\\n' {shlex.join(rows)}" if gpus else answer
+    rows = (f"{n}, GPU-{n}f3c-uuid, {it}" for n, it in enumerate(names or ["Tesla T4"] * gpus))
+    named = f"printf '%s\\n' {shlex.join(rows)}" if gpus else answer
     folder.mkdir(parents=True, exist_ok=True)
     (program := folder / "nvidia-smi").write_text(
         '#!/bin/sh\ncase "$*" in\n'
         f'"--query-gpu=index --format=csv,noheader") {answer};;\n'
+        f'"--query-gpu=index,uuid,name --format=csv,noheader") {named};;\n'
         f'"{_LOAD_QUERY}") {loads};;\n'
         "*) exit 2;;\nesac\n"
     )

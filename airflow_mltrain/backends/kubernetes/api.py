@@ -9,13 +9,14 @@ import copy
 import json
 import logging
 import re
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from urllib.parse import quote, urlencode
 
 import urllib3
 from kubernetes.client import Configuration
 from kubernetes.client.rest import RESTClientObject
 
+from airflow_mltrain.model import clock
 from airflow_mltrain.model.clock import Skew
 from airflow_mltrain.model.errors import (
     AlreadyExists,
@@ -38,6 +39,9 @@ _GROUPS = {
     "resourceclaimtemplates": "apis/resource.k8s.io/v1",
     "selfsubjectaccessreviews": "apis/authorization.k8s.io/v1",
 }
+_NODES, _NODES_LAST = "api/v1/nodes", 300.0
+# Most of a Node is its list of images.
+_ONLY_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 _BIND_THEM = "Name this user, or a group of it, in their RoleBinding."
 _COMPOSERS_NAMESPACE = "composer-user-workloads"
 _NOT_IN_COMPOSER = (
@@ -69,6 +73,13 @@ class NoLog(Exception):
     """The pod is gone, or has not started."""
 
 
+class _Nodes:
+    """What all namespaces of a cluster share."""
+
+    asked = float("-inf")
+    labels: Sequence[Json] | None = None
+
+
 class Api:
     """One namespace. A resource is named by its plural, as in `api.get("jobs", name)`."""
 
@@ -79,6 +90,7 @@ class Api:
         self._cluster = {"cluster": cluster} if cluster else {}
         self.namespace = namespace
         self.skew = Skew()
+        self._nodes = _Nodes()
         self.around_each_call: Callable[[], contextlib.AbstractContextManager[None]]
         self.around_each_call = contextlib.nullcontext
 
@@ -93,6 +105,23 @@ class Api:
 
     def version(self) -> Json:
         return self._call("GET", "version", "read the cluster's version")
+
+    def kinds_in(self, group_version: str) -> set[str]:
+        """By their plurals. Whoever has signed in may ask."""
+        with contextlib.suppress(Refused):
+            found = self._call("GET", f"apis/{group_version}", f"read the API {group_version}")
+            return {each["name"] for each in found.get("resources") or ()}
+        return set()
+
+    def node_labels(self) -> Sequence[Json] | None:
+        """As they were some minutes ago at most. None if the cluster does not tell us."""
+        known = self._nodes
+        if clock.now() - known.asked > _NODES_LAST:
+            known.asked, known.labels = clock.now(), None
+            with contextlib.suppress(Refused, Unavailable):
+                found = self._call("GET", _NODES, "list nodes")["items"] or ()
+                known.labels = [each["metadata"].get("labels", {}) for each in found]
+        return known.labels
 
     def get(self, plural: str, name: str) -> Json | None:
         with contextlib.suppress(NotFound):
@@ -173,6 +202,8 @@ class Api:
             "Accept-Encoding": "gzip",
             "Content-Type": f"application/{'merge-patch+json' if method == 'PATCH' else 'json'}",
         }
+        if path == _NODES:
+            headers["Accept"] = _ONLY_METADATA
         # Asking for the token is what has the SDK renew one that is about to expire.
         if token := self._configuration.auth_settings().get("BearerToken", {}).get("value"):
             headers["Authorization"] = token.strip()

@@ -28,12 +28,13 @@ from airflow_mltrain.storage.credentials import choose_connection, storage_crede
 from airflow_mltrain.storage.record import RecordStores, read_report
 from airflow_mltrain.storage.store import Store
 
-from . import delivery, expiry, manifests, names, shell
+from . import delivery, expiry, manifests, names, shell, survey
 from .api import Api, OverQuota
 from .cluster import parse_cluster
 from .doctor import run_checks
 from .identity import with_azure_identity
 from .logs import Logs
+from .nodes import Platform
 from .objects import JOB_NAME_LABEL, K8sJob
 from .placement import NO_NAMESPACE_YET, Placement
 from .signin import Clusters
@@ -212,7 +213,9 @@ def _build(api: Api, launch: Launch[Placement]) -> manifests.Manifests:
         conn_id = given if argument == "storage" else choose_connection(url, own, given)
         return rclone.remote_for(storage_credentials(url, conn_id), url.bucket)
 
-    return manifests.build(launch, api.namespace, open_remote)
+    is_choosy = launch.spec.wanted_gpu or launch.spec.wants_spot is not None
+    platform = survey.platform_of(api) if is_choosy else Platform.ANY
+    return manifests.build(launch, api.namespace, open_remote, platform)
 
 
 def _without_content(manifest: Json) -> Json:

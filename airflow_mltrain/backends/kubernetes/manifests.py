@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from msgspec import UNSET, structs
+
 from airflow_mltrain.model.errors import BadArgument, Reason
 from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.launch import Launch
@@ -13,9 +15,10 @@ from airflow_mltrain.model.urls import Url
 from airflow_mltrain.storage.access import NodeAccess
 from airflow_mltrain.storage.rclone import Remote
 
-from . import changes, delivery, mesh, policy, spot
+from . import affinity, changes, delivery, mesh, policy, spot
 from .containers import all_of, main_of, with_native_sidecars
 from .mounts import Mounts
+from .nodes import Platform
 from .objects import MAIN, NOTES_ANNOTATION, QUEUE_LABEL, Notes
 from .placement import Placement, Volume
 from .pod import given, literal, literal_variables, over_template, pod_spec, secret_variable
@@ -51,7 +54,10 @@ class Manifests:
 
 
 def build(
-    launch: Launch[Placement], namespace: str, open_remote: Callable[[str, Url], Remote]
+    launch: Launch[Placement],
+    namespace: str,
+    open_remote: Callable[[str, Url], Remote],
+    platform: Platform = Platform.ANY,
 ) -> Manifests:
     launch = _with_typed_template(launch)
     spec = launch.spec
@@ -80,7 +86,7 @@ def build(
     pod["containers"] = [given({**main, "volumeMounts": mounts.mounts})]
     pod = over_template(given({**pod, "volumes": mounts.volumes}), launch)
     warnings = [*spec.placement.pod_template.warnings]
-    job = _finished(_job(launch, namespace, pod), launch, warnings)
+    job = _finished(_job(launch, namespace, pod), launch, platform, warnings)
     metadata = {"name": owned_name, "namespace": namespace, "labels": launch.labels}
     owned = _owned(launch, job, {**launch.secret_values, **access.secrets})
     # A pod starts once it has its files, so those come last.
@@ -110,12 +116,16 @@ def _with_typed_template(launch: Launch[Placement]) -> Launch[Placement]:
     return replace(launch, spec=replace(launch.spec, placement=placement))
 
 
-def _finished(job: Json, launch: Launch[Placement], warnings: list[str]) -> Json:
+def _finished(
+    job: Json, launch: Launch[Placement], platform: Platform, warnings: list[str]
+) -> Json:
     """The policy comes last, so that nothing a task says gets past it."""
     job = changes.overridden(job, launch, warnings)
     if launch.flags and not launch.spec.launcher:
         main = main_of(job["spec"]["template"]["spec"])
         main["args"] = [*main.get("args", ()), *map(literal, launch.flags)]
+    template = job["spec"]["template"]
+    template["spec"] = affinity.narrowed(template["spec"], launch.spec, platform)
     job = policy.apply(job, launch, warnings)
     template = job["spec"]["template"]
     template["spec"] = with_native_sidecars(template["spec"])
@@ -204,9 +214,15 @@ def _job(launch: Launch[Placement], namespace: str, pod: Json) -> Json:
 
 def _notes(launch: Launch[Placement]) -> Notes:
     spec, records = launch.spec, launch.spec.records
+    notes = Notes(
+        spec.launcher,
+        Reason(launch.limit_reason),
+        gpu_type=spec.wanted_gpu or UNSET,
+        spot=UNSET if spec.wants_spot is None else spec.wants_spot,
+    )
     if spec.launcher and records and records.is_bucket and not records.query:
-        return Notes(True, Reason(launch.limit_reason), str(records), spec.storage_conn_id)
-    return Notes(spec.launcher, Reason(launch.limit_reason))
+        return structs.replace(notes, records=str(records), storage_conn_id=spec.storage_conn_id)
+    return notes
 
 
 def _owned(launch: Launch[Placement], job: Json, secrets: dict[str, str]) -> list[Json]:

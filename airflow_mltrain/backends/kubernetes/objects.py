@@ -35,6 +35,8 @@ class Notes(Format, frozen=True):
     limit_reason: Reason = Reason.DEADLINE
     records: str | UnsetType = UNSET
     storage_conn_id: str | UnsetType | None = UNSET
+    gpu_type: str | UnsetType = UNSET
+    spot: bool | UnsetType = UNSET
 
 
 class _Object(View):

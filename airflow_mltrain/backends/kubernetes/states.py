@@ -50,6 +50,7 @@ def status_of(job: K8sJob, events: Events) -> JobStatus:
             failure=wait.failure or _repeat_of_an_eviction(job, status.now),
             queued_since=wait.since,
             queue_reason=wait.reason,
+            has_nodes_coming=wait.has_nodes_coming,
             has_setup_log=any(pod.blocker for pod in job.pods),
         )
     pods = ", ".join(f"{pod.name} on {pod.spec.get('nodeName')}" for pod in job.live_pods[:4])

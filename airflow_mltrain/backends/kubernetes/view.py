@@ -5,12 +5,17 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Self
 
+from msgspec import UNSET
+
 from airflow_mltrain.model import clock
 from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.naming import KEY_LABEL
 
+from . import survey
 from .api import Api
 from .objects import MAIN, K8sJob, Pod
+
+_NOT_OF_THE_CLUSTER_ITSELF = "involvedObject.kind=Pod,source!=kubelet,source!=default-scheduler"
 
 
 class ClusterView:
@@ -84,8 +89,14 @@ class Events:
     def warnings(self, pod: Pod) -> list[Json]:
         return self._by_object("involvedObject.kind=Pod,type=Warning").get(pod.uid, [])
 
-    def failed_scale_ups(self, pod: Pod) -> list[Json]:
-        return self._by_object("involvedObject.kind=Pod,reason=FailedScaleUp").get(pod.uid, [])
+    def of_autoscalers(self, pod: Pod) -> list[Json]:
+        """With some others, since a selector can only leave out."""
+        return self._by_object(_NOT_OF_THE_CLUSTER_ITSELF).get(pod.uid, [])
+
+    def shortage(self, job: K8sJob) -> str:
+        notes = job.notes
+        spot = None if notes.spot is UNSET else notes.spot
+        return survey.shortage(self._api, notes.gpu_type or None, spot)
 
     def times_of(self, reason: str, job: K8sJob) -> list[float]:
         """When a kubelet `Started`, or was `Killing`, the training in one of the Job's pods."""
@@ -127,8 +138,10 @@ class Events:
         return self._fetched[fields]
 
 
+def last_seen(event: Json) -> str:
+    return str(event.get("lastTimestamp") or event["metadata"]["creationTimestamp"])
+
+
 def _order(event: Json) -> tuple[str, str]:
     """Times are in whole seconds, so the order of writing breaks ties."""
-    metadata = event["metadata"]
-    last_seen = event.get("lastTimestamp") or metadata["creationTimestamp"]
-    return last_seen, metadata["resourceVersion"].zfill(20)
+    return last_seen(event), event["metadata"]["resourceVersion"].zfill(20)

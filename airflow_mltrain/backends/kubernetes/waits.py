@@ -12,7 +12,7 @@ from airflow_mltrain.model.errors import Reason
 from airflow_mltrain.model.status import Failure
 
 from .objects import QUEUE_LABEL, K8sJob, Pod
-from .view import Events
+from .view import Events, last_seen
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff")
 _NO_SUCH_IMAGE = re.compile(
@@ -24,6 +24,11 @@ _MISSING = re.compile(r'(?:secret|configmap|persistentvolumeclaim) "([^"]+)" not
 _REFUSAL = re.compile(r"is forbidden|denied the request|is invalid")
 _PASSING_REFUSAL = re.compile(r"status unknown for quota|being terminated")
 _OVER_QUOTA = re.compile(r"exceeded quota: .*requested: (\S+), used: \S+, limited: (\S+)")
+# The cluster autoscaler's words, and then Karpenter's.
+_ADDS = ("TriggeredScaleUp", "Nominated")
+_ADDS_NONE = ("FailedScaleUp", "NotTriggerScaleUp", "FailedScheduling")
+_LONGEST_SCALE_UP = 1200.0
+"""Both give up on a node after 15 minutes, and need not tell the pod."""
 
 _SECURITY_ADVICE = (
     "Run as a user other than root, with security_context={'runAsUser': 1000, 'fsGroup': 1000}."
@@ -38,6 +43,7 @@ class Holdup:
     reason: Reason = Reason.NO_CAPACITY
     failure: Failure | None = None
     """Set if no wait can help."""
+    has_nodes_coming: bool = False
 
 
 def _hopeless(reason: Reason, words: str, advice: str | None = None) -> Holdup:
@@ -59,8 +65,13 @@ def wait_of(job: K8sJob, events: Events) -> Holdup | None:
     waits = [_pod_wait(job, pod, events) for pod in pods if not pod.has_started]
     if len(pods) + job.status.get("succeeded", 0) < job.nodes:
         waits.append(_creation_wait(job, events))
-    # The most telling one: no hope, or else the longest wait.
-    return min(waits, key=lambda wait: (not wait.failure, wait.since or 1e18), default=None)
+    return min(waits, key=_rank, default=None)
+
+
+def _rank(wait: Holdup) -> tuple[bool, bool, float]:
+    """The most telling comes first: no hope, then no node in sight, then the longest wait."""
+    lacks_a_node = wait.reason in (Reason.NO_CAPACITY, Reason.QUOTA) and not wait.has_nodes_coming
+    return not wait.failure, not (lacks_a_node and wait.since), wait.since or 1e18
 
 
 def _creation_wait(job: K8sJob, events: Events) -> Holdup:
@@ -152,10 +163,16 @@ def _scheduling_wait(job: K8sJob, pod: Pod, events: Events) -> Holdup:
         return missing
     reason = Reason.STORAGE if "unbound immediate" in words else Reason.NO_CAPACITY
     words = words.partition(" preemption:")[0]
-    if causes := [it["message"] for it in events.failed_scale_ups(pod)]:
+    said = [it for it in events.of_autoscalers(pod) if it["reason"] in (*_ADDS, *_ADDS_NONE)]
+    if said and said[-1]["reason"] in _ADDS:
+        age = clock.now() + events.clock_skew - clock.from_iso(last_seen(said[-1]))
+        if age < _LONGEST_SCALE_UP:
+            words += " The autoscaler is adding a node."
+            return Holdup(words, pod.created, reason, has_nodes_coming=True)
+    if causes := [it["message"] for it in said if it["reason"] == "FailedScaleUp"]:
         words += f" The autoscaler says: {causes[-1]}"
         reason = Reason.QUOTA if "quota" in causes[-1].lower() else reason
-    return Holdup(words, pod.created, reason)
+    return Holdup(f"{words} {events.shortage(job)}".strip(), pod.created, reason)
 
 
 def _missing(job: K8sJob, pod: Pod, words: str) -> Holdup | None:

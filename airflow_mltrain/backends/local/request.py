@@ -21,7 +21,7 @@ from airflow_mltrain.model.spec import JobSpec, Lease
 from airflow_mltrain.model.urls import Url, local_stand_in
 from airflow_mltrain.storage.access import NodeAccess
 
-from . import work
+from . import hardware, work
 from .formats import LeaseTerms, Request
 from .jobs import JobFolder
 from .pools import Pools
@@ -42,6 +42,10 @@ def render(launch: Launch, job: JobFolder) -> Request:
         raise BadArgument(
             "command", None, "is needed on conn_id='local', which runs no image's entrypoint."
         )
+    for variable, reference in spec.secrets.items() if spec.is_strict else ():
+        if not reference.is_airflows:
+            fault, fix = "cannot be read on this machine.", "Use a 'variable:' or a 'connection:'."
+            raise BadArgument(f"secrets[{variable!r}]", str(reference), fault, fix)
     pools, compute = Pools(job.root), spec.placement
     lease = compute if isinstance(compute, Lease) else None
     plan = _plan(launch, job, lease) if spec.launcher else None
@@ -96,6 +100,7 @@ def environment(launch: Launch, root: Path) -> dict[str, str]:
         if not reference.is_airflows:
             name = f"secrets[{variable!r}], which on conn_id='local' is an Airflow variable,"
             env[variable] = secrets.resolve(name, SecretRef("variable", variable))
+    env |= hardware.require(launch.spec)
     return {**env, **launch.secret_values, **_common_plan(launch, root)[1]}
 
 
@@ -133,7 +138,7 @@ def _plan(launch: Launch, job: JobFolder, lease: Lease | None) -> Plan:
         shared_dir=str(job.root / "cache"),
         private_env=list(queries),
         gpus=spec.gpus if shutil.which("nvidia-smi") else 0,
-        nvidia_gpus=0,  # A DAG for GPUs runs on a laptop as it is.
+        nvidia_gpus=spec.gpus if spec.is_strict else 0,  # A DAG for GPUs runs on a laptop as it is.
         deadline=lease.expires if lease else None,
         deadline_reason="budget" if lease and lease.ends_by_budget else "deadline",
     )

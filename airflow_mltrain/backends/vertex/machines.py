@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from airflow_mltrain.model import gpus as types
 from airflow_mltrain.model.errors import BadArgument
 from airflow_mltrain.model.units import show_size
 
@@ -115,19 +116,34 @@ _GPU_TYPES = {
     for name in (*_ATTACHABLE, *(size.gpu_type for size in _SIZES.values()))
     if name
 }
-_GPU_NICKNAMES = {"A100_40GB": "A100", "H100": "H100_80GB", "H200": "H200_141GB"}
 
 
 def parse_gpu_type(name: str, value: object) -> str:
-    """Give Vertex AI's name for `t4`, `nvidia-tesla-t4` or `NVIDIA_TESLA_T4`."""
-    short = _short(re.sub(r"[- ]", "_", str(value).strip().upper()))
-    if found := _GPU_TYPES.get(_GPU_NICKNAMES.get(short, short)):
-        return found
-    problem = "is retired" if short == "K80" else "is not a GPU that Vertex AI trains on"
-    raise BadArgument(name, value, f"{problem}.", f"Write one of {', '.join(_GPU_TYPES)}.")
+    """Give Vertex AI's name, or ours for a family such as `A100`, of which it has several."""
+    gpu_type = types.find(str(value)[:100])
+    if gpu_type and (found := _accelerators(gpu_type)):
+        return gpu_type if len(found) > 1 else found[0]
+    problem = (
+        "is retired" if "K80" in str(value).upper() else "is not a GPU that Vertex AI trains on"
+    )
+    offered = types.shown(kind for kind in types.KINDS if kind.vertex)
+    raise BadArgument(name, value, f"{problem}.", f"Write one of {offered}.")
+
+
+def _accelerators(gpu_type: str) -> list[str]:
+    """For a name of either sort. The cheapest comes first."""
+    return [it.vertex for it in types.kinds_of(types.find(gpu_type) or "") if it.vertex]
+
+
+def _settled(needs: Needs, on_the_machine: str | None = None) -> Needs:
+    """With one kind of GPU in the place of a family."""
+    if not needs.gpu_type or not (kinds := _accelerators(needs.gpu_type)):
+        return needs
+    return replace(needs, gpu_type=on_the_machine if on_the_machine in kinds else kinds[0])
 
 
 def smallest(needs: Needs) -> Machine:
+    needs = _settled(needs)
     gpu_type = needs.gpu_type or (T4 if needs.gpus else None)
     gpus = needs.gpus or (1 if gpu_type else 0)
     offered = [name for name in _SIZES if gpus in _gpu_counts(name, gpu_type)]
@@ -154,6 +170,7 @@ def named(argument: str, name: str, needs: Needs) -> Machine:
         fix = "Write it like 'n1-standard-8'."
         raise BadArgument(argument, name, "is not a machine type.", fix)
     size = _SIZES.get(name)
+    needs = _settled(needs, size.gpu_type if size else None)
     if size and size.gpu_type:
         needs = replace(
             needs, gpu_type=needs.gpu_type or size.gpu_type, gpus=needs.gpus or size.gpus

@@ -20,6 +20,7 @@ _CHECK_THE_DRIVER = "Repair the node's NVIDIA driver, or use another node image.
 class Unusable(Exception):
     def __init__(self, cause: str, fix: str) -> None:
         super().__init__(f"{cause} What to do: {fix}")
+        self.cause, self.fix = cause, fix
 
 
 def check(wanted: int, env: Mapping[str, str]) -> str:

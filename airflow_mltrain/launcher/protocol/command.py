@@ -7,6 +7,14 @@ import re
 from typing import Collection, Mapping, NamedTuple, Sequence
 
 RESUME_VARIABLE = "MLTRAIN_RESUME_FROM"
+_CHOOSE_A_SHELL = (
+    "for shell in bash sh; do "
+    '$shell -o pipefail -c : 2>/dev/null && exec $shell -o pipefail "$@"; done; '
+    "echo 'mltrain: With no bash here, a pipe ends with the exit code of its last program.' >&2; "
+    'exec sh "$@"'
+)
+STRICT_SHELL = ("sh", "-c", _CHOOSE_A_SHELL, "sh", "-ec")
+"""Runs the text that follows it until the first failure. It needs no launcher."""
 
 _REFERENCE = re.compile(r"(?P<flag>[^\s$]+=)?\$(?P<name>MLTRAIN_[A-Z0-9_]+)(?P<path>/.*)?", re.S)
 _MENTION = re.compile(r"\$[{(]?MLTRAIN_")
@@ -23,6 +31,8 @@ class Expanded(NamedTuple):
 
 def shell_script_index(command: Sequence[str]) -> int | None:
     """Which item is the text that a shell is to run, as in `sh -c TEXT` or `bash -e -lc TEXT`."""
+    if tuple(command[:-1]) == STRICT_SHELL:
+        return len(STRICT_SHELL)
     is_shell = False
     for index, item in enumerate(command[:-1]):
         if is_shell and re.fullmatch(r"-[a-z]*c[a-z]*", item):

@@ -126,6 +126,8 @@ class Plan:
     gpus: int = 0
     nvidia_gpus: int = 0
     """How many of NVIDIA's GPUs this node is paid for, so that it warns if they do not work."""
+    needs_gpus: bool = False
+    """Whether it then fails instead."""
     gpu_locks: str | None = None
     """On a node that jobs share, the folder in which they settle who has which GPU."""
     rank_env: str = "MLTRAIN_NODE_RANK"

@@ -26,6 +26,7 @@ from . import (
     admin,
     blobs,
     doctor,
+    fitting,
     logs,
     named_pools,
     pool_request,
@@ -68,6 +69,13 @@ class AzureBatchBackend:
         if url.kind != "azure":
             return None
         return blobs.credentials(url, spec.storage_conn_id, self._in(self.scope(spec)).account)
+
+    def check_pool(self, spec: JobSpec[Compute], pool: PoolSpec | None) -> None:
+        if pool and (pool.update or not pool.name):
+            return
+        scope = self.scope(spec)
+        if found := PoolView(self._in(scope), scope["pool"]).pool:
+            fitting.check_nodes(spec, found, "name" if pool else "compute")
 
     def submit(self, scope: Scope, launch: Launch[Compute]) -> JobStatus:
         return tasks.submit(self._in(scope), scope, launch)

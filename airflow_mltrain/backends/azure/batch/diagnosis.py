@@ -205,7 +205,10 @@ def explain_queue(status: JobStatus, task: Task, view: PoolView) -> JobStatus:
         limit, reason = _what_limits(view.pool)
         detail = f"It waits behind other work. {detail if is_starting else limit}".strip()
         status = replace(status, waits_its_turn=view.pool.is_ours, queue_reason=reason)
-    return replace(status, detail=f"{detail} {of_broken_nodes(view)}".strip())
+    # A node is idle for a moment before it gets its task.
+    free = sum(node.is_coming or node.state == "idle" for node in view.nodes)
+    detail = f"{detail} {of_broken_nodes(view)}".strip()
+    return replace(status, detail=detail, has_nodes_coming=free >= task.nodes)
 
 
 def of_broken_nodes(view: PoolView) -> str:

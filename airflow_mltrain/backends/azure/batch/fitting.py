@@ -1,11 +1,13 @@
 """Refuses a task that Batch would take, and then never run on its pool."""
 
 import logging
+import re
 
 from airflow_mltrain.launcher import gpus
 from airflow_mltrain.model.errors import BadArgument
+from airflow_mltrain.model.spec import JobSpec
 
-from . import machines, overrides, variables
+from . import machines, overrides, sizes, variables
 from .resources import Pool
 from .task_request import TaskPlan
 
@@ -15,6 +17,7 @@ log = logging.getLogger(__name__)
 def check(plan: TaskPlan, pool: Pool) -> None:
     """It goes by the request as `overrides` leaves it."""
     spec, image = plan.launch.spec, plan.image
+    check_nodes(spec, pool)
     if spec.launcher and "windows" in pool.node_agent.lower():
         fault = "runs Windows, and the launcher runs only on Linux."
         raise BadArgument("compute", pool.id, fault, "Use a pool with a Linux image.")
@@ -41,6 +44,32 @@ def check(plan: TaskPlan, pool: Pool) -> None:
     if names := variables.at_risk(plan.launch):
         risk = "Batch may expand the $NAME or %NAME% in the value. The launcher would prevent that."
         log.warning("%s: %s", ", ".join(names), risk)
+
+
+def check_nodes(spec: JobSpec, pool: Pool, argument: str = "compute") -> None:
+    """Hold a pool against what a target of `Train` asks of its nodes."""
+    if not spec.is_strict:
+        return
+    sizes.check(argument, pool.id, pool.machine, sizes.Needs(spec.wanted_gpu, spec.gpus))
+    if spec.wants_spot is not None and (kinds := _spot_or_not(pool)) - {spec.wants_spot}:
+        has = " and ".join(sorted("spot" if each else "dedicated" for each in kinds))
+        fault = f"is a pool of {has} nodes, and spot={spec.wants_spot}."
+        raise BadArgument(
+            argument, pool.id, fault, "Use another pool, or change the target's spot=."
+        )
+
+
+def _spot_or_not(pool: Pool) -> set[bool]:
+    """Someone else's pool may have both, or have no node now and only a formula that tells."""
+    if pool.label:
+        return {pool.is_spot}
+    formula = pool.json.get("autoScaleFormula", "") if pool.autoscales else ""
+    return {
+        is_spot
+        for kind, is_spot in (("LowPriority", True), ("Dedicated", False))
+        if pool.json.get(f"target{kind}Nodes")
+        or re.search(rf"\$Target{kind}(Nodes)?\s*=(?!=|\s*0\s*(;|$))", formula)
+    }
 
 
 def _check_gpus(plan: TaskPlan, pool: Pool) -> None:
