@@ -169,14 +169,6 @@ class ChecksPools(Protocol):
         """Raise `BadArgument` if its nodes contradict the target. Create nothing."""
 
 
-@runtime_checkable
-class ChecksPools(Protocol):
-    """For a backend whose target of `Train` may name a pool that is already there."""
-
-    def check_pool(self, spec: JobSpec[Any], pool: PoolSpec | None) -> None:
-        """Raise `BadArgument` if its nodes contradict the target. Create nothing."""
-
-
 @dataclass(frozen=True)
 class Check:
     """One finding of `mltrain doctor`."""

@@ -27,8 +27,7 @@ def check_variables(spec: JobSpec) -> None:
         elif name in _NEED_A_PLACE:
             fix = f"Set storage=, [mltrain] storage or {_NEED_A_PLACE[name]}=."
         else:
-            ours = sorted(each for each in known if each.startswith("MLTRAIN_"))
-            fix = f"Add it to inputs= or env=, or write one of {', '.join(ours)}."
+            fix = f"Add it to inputs=, or write one of {', '.join(sorted(known))}."
         raise BadArgument("command", f"${name}", "names a variable that will not be set.", fix)
 
 
@@ -49,5 +48,5 @@ def _variables(spec: JobSpec) -> set[str]:
         *(f"MLTRAIN_{name}" for name in _ALWAYS_SET),
         *(name for name, url in _NEED_A_PLACE.items() if spec.storage or getattr(spec, url)),
         *map(input_variable, (*spec.inputs, *spec.previous_outputs)),
-        *(RESUME_VARIABLE, *spec.env, *spec.secrets),
+        RESUME_VARIABLE,
     }

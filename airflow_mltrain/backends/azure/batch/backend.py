@@ -3,11 +3,13 @@
 import json
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 
 from airflow_mltrain.backends.base import Check, NodeStatus, PoolStatus, WayIn
 from airflow_mltrain.launcher.protocol.report import Report
 from airflow_mltrain.model import clock
+from airflow_mltrain.model.errors import Refused
 from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.launch import Launch
 from airflow_mltrain.model.money import Price
@@ -73,8 +75,10 @@ class AzureBatchBackend:
     def check_pool(self, spec: JobSpec[Compute], pool: PoolSpec | None) -> None:
         if pool and (pool.update or not pool.name):
             return
-        scope = self.scope(spec)
-        if found := PoolView(self._in(scope), scope["pool"]).pool:
+        scope, found = self.scope(spec), None
+        with suppress(Refused):  # That target then gives way, if its turn comes.
+            found = PoolView(self._in(scope), scope["pool"]).pool
+        if found:
             fitting.check_nodes(spec, found, "name" if pool else "compute")
 
     def submit(self, scope: Scope, launch: Launch[Compute]) -> JobStatus:
