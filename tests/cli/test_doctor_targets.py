@@ -62,6 +62,18 @@ def test_each_target_is_checked_where_it_would_run_and_nothing_is_left(doctor, v
     assert not [path for path in vertex.storage.mount.rglob("*") if path.is_file()]
 
 
+def test_a_cluster_and_a_batch_account_are_checked_with_their_own_storage(
+    doctor, kubernetes, azure_batch, batch_storage
+):
+    targets = "Kubernetes(storage='pvc://shared/runs'), AzureBatch(machine='Standard_D2ds_v5')"
+
+    done = doctor(f"Train(targets=[{targets}], storage='{batch_storage}/runs', **usual)", "--json")
+
+    storage = [check["detail"] for check in done.json if check["subject"] == "storage"]
+    assert ["'shared'" in storage[0], *(batch_storage in it for it in storage[1:])] == [True] * 3
+    assert (azure_batch.pools, azure_batch.jobs) == ({}, {})
+
+
 def test_a_storage_that_overwrites_fails_the_task_itself(doctor, local_root, monkeypatch):
     monkeypatch.setattr(Store, "create", lambda store, *given: store.write(*given) or True)
 

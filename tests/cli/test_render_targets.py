@@ -98,8 +98,7 @@ def test_each_instance_of_a_mapped_task_has_its_own_targets():
 def test_a_later_task_gets_a_result_of_the_right_shape():
     with DAG("example"):
         train = Train(targets=[Vertex(), Kubernetes()], conn_id="google", **USUAL)
-        given = {"inputs": {"model": train.output}, "env": {"AT": train.output["target"]}}
-        score = K8sTrainingJob(**USUAL | given | {"task_id": "score"})
+        score = K8sTrainingJob(inputs={"model": train.output}, **USUAL | {"task_id": "score"})
 
     assert re.search(r"ml/runs/[\w-]*train[\w/-]+/output", json.dumps(testing.render(score)))
 

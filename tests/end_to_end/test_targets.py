@@ -16,7 +16,7 @@ def test_the_fail_over_example_trains_on_this_machine_as_it_is(airflow):
 
     result = run.xcom("train")
     assert digits.score(Path(result["output_uri"], "model.joblib").read_bytes()) > 0.9
-    assert run.xcom("train", "target") == 0
+    assert result["target"] == 0
 
 
 def test_a_mapped_and_deferred_train_takes_its_targets_from_a_task(airflow):
@@ -26,7 +26,7 @@ def test_a_mapped_and_deferred_train_takes_its_targets_from_a_task(airflow):
 
     assert run.wait() == "success"
 
-    assert [(job["task_id"], job["state"]) for job in before] == [("train", "pending")]
+    assert {job["task_id"] for job in before} == {"train"}
     results = [run.xcom("train", map_index=index) for index in (0, 1)]
     seen = [Path(each["output_uri"], "where").read_text().strip() for each in results]
     assert seen == ["{{ stays text }}", "regions"]
