@@ -235,8 +235,9 @@ class Training:
 
         plan, quiet = self._node.plan, quiet_period(self._env.get(QUIET_VARIABLE))
         folder = self._work_folder("checkpoint_dir", plan.checkpoint_dir, "checkpoints")
-        root, stamps = open_store(location, plan.rclone), self.inputs.stamps if self.inputs else {}
-        checkpoints = Checkpoints(self._node, folder, root, quiet, stamps)
+        stamps, views = (self.inputs.stamps, self.inputs.views) if self.inputs else ({}, {})
+        root = open_store(location, plan.rclone)
+        checkpoints = Checkpoints(self._node, folder, root, quiet, stamps, views)
         # On a shared mount, a slow rank would take restored files for ones that lay there before.
         self._node.team.wait_for_all("folders listed")
         if resume_from := checkpoints.restore():

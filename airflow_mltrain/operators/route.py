@@ -188,9 +188,9 @@ class _Builder:
 
 def _is_of_another_cloud(written: Written, given: Mapping[str, Any]) -> bool:
     """Whether the task's `storage_conn_id` is for its own storage, and cannot open the target's."""
-    if not ("storage" in written and "storage" in given):
+    if not ("storage" in written and (tasks := job_spec.storage_of(dict(given), "")["storage"])):
         return False
-    own, tasks = arguments.url("storage", written["storage"]), given["storage"]
+    own = arguments.url("storage", written["storage"])
     return bool(own.is_bucket and tasks.is_bucket and own.kind != tasks.kind)
 
 

@@ -87,6 +87,7 @@ class Train(TrainingOperator):
 
     @fails_fast
     def execute(self, context: Context) -> Any:
+        from airflow_mltrain.lifecycle.failover.carrying import say_what_stays_behind
         from airflow_mltrain.lifecycle.failover.offers import requests_of
         from airflow_mltrain.lifecycle.failover.whereabouts import stop_hidden_jobs
 
@@ -98,6 +99,7 @@ class Train(TrainingOperator):
                 requests_of(target)
             if route.record:
                 log_notices(*(each.spec for each in route.targets))
+                say_what_stays_behind(route)
                 map_keys.claim_for(route.first, context)
             stop_hidden_jobs(route, context.get("task_state_store"))
         if not route.record:

@@ -5,7 +5,7 @@ import json
 import os
 from types import SimpleNamespace
 
-from airflow_mltrain.launcher.checkpoints import folder, lineage, pace, ranks, snapshots
+from airflow_mltrain.launcher.checkpoints import folder, lineage, pace, ranks, timing
 from airflow_mltrain.launcher.checkpoints.keeper import Checkpoints
 from airflow_mltrain.launcher.folder import WorkFolder
 from airflow_mltrain.launcher.node import Node
@@ -29,7 +29,7 @@ class World:
         clock = SimpleNamespace(
             time=lambda: self.now, monotonic=lambda: self.now, thread_time=lambda: self.cpu_seconds
         )
-        for module in (lineage, pace, ranks, snapshots):
+        for module in (lineage, pace, ranks, timing):
             monkeypatch.setattr(module, "time", clock)
         monkeypatch.setattr(folder, "is_disk_full", lambda path: self._disks[path].room == 0)
         monkeypatch.setattr(folder, "free_bytes", lambda path: self._disks[path].room)

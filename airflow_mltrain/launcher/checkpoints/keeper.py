@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from typing import Any, Callable, Mapping
+from typing import Any, Callable, Mapping, Sequence
 
 from ..failure import Failure
 from ..files import show_names, show_size
@@ -22,7 +22,7 @@ from .look import RESTORED, Files, Look
 from .pace import Pace
 from .ranks import Looks, files_from_json
 from .snapshots import Series, Snapshot, Stored, instance_of, plain_files
-from .timing import TrainingTime
+from .timing import TrainingTime, later_than
 
 QUIET_VARIABLE = "MLTRAIN_CHECKPOINT_QUIET"
 
@@ -46,7 +46,13 @@ def quiet_period(text: str | None) -> float:
 
 class Checkpoints:
     def __init__(
-        self, node: Node, folder: WorkFolder, root: Store, quiet: float, inputs: Mapping[str, str]
+        self,
+        node: Node,
+        folder: WorkFolder,
+        root: Store,
+        quiet: float,
+        inputs: Mapping[str, str],
+        views: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         stage = os.path.join(node.scratch.path, "snapshot")
         self.folder = CheckpointFolder(folder, node.team.rank, node.processes, stage)
@@ -62,8 +68,8 @@ class Checkpoints:
         self._quiet = quiet
         self._pace = Pace(quiet)
         self._time = TrainingTime()
-        self._lineage = Lineage(root, node.plan, node.records, node.log, inputs)
-        self._inputs = inputs
+        self._inputs, self._views = inputs, views or {}
+        self._lineage = Lineage(root, node.plan, node.records, node.log, inputs, self._views)
         self._looks = Looks(node.team, node.plan.nodes, self.folder)
         self._kept: list[Snapshot] = []
         self._stored: Files = {}
@@ -231,9 +237,11 @@ class Checkpoints:
         self.latest = self._lineage.series.commit(
             name,
             files,
+            time=later_than(self.latest.time if self.latest else 0.0),
             is_certain=decision.is_certain,
             folder=self.folder.path,
             inputs=self._inputs,
+            views=self._views,
             trained=self._time.of(decision, look, self._stored, self.seconds_saved),
         )
         self.seconds_saved = self.latest.trained

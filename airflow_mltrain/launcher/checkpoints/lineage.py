@@ -6,7 +6,7 @@ import itertools
 import re
 import threading
 import time
-from typing import Iterator, Mapping, NamedTuple
+from typing import Iterator, Mapping, NamedTuple, Sequence
 
 from ..log.stream import Log
 from ..protocol.plan import Plan
@@ -14,6 +14,7 @@ from ..protocol.staging import UNSURE
 from ..records import Records
 from ..stores import Store
 from .snapshots import FOLDER, FOLDER_OF_VERSION_1, Series, Snapshot, plain_files
+from .timing import later_than
 from .writers import Writer, Writers
 
 HEARTBEAT = 20.0
@@ -35,9 +36,19 @@ def own_series(plan: Plan) -> str:
     return f"{FOLDER}/{plan.generation}-{plan.task}"
 
 
+def is_of_task(series: str, task: str) -> bool:
+    return series.endswith(f"-{task}")
+
+
 class Lineage:
     def __init__(
-        self, root: Store, plan: Plan, records: Records | None, log: Log, inputs: Mapping[str, str]
+        self,
+        root: Store,
+        plan: Plan,
+        records: Records | None,
+        log: Log,
+        inputs: Mapping[str, str],
+        views: Mapping[str, Sequence[str]],
     ) -> None:
         self.series = Series(root / own_series(plan))
         self.own: list[Snapshot] = []
@@ -51,6 +62,7 @@ class Lineage:
         self._records = records
         self._log = log
         self._inputs = inputs
+        self._views = views
         self._writers = Writers(root)
         self._writer = Writer(own_series(plan), plan.task, plan.generation, began=time.time())
         self._earlier_failures = 0
@@ -58,15 +70,9 @@ class Lineage:
         self._lock = threading.Lock()
 
     def choose(self) -> Choice | None:
-        writers = self._writers.all()
-        earlier = next((each for each in writers if each.series == self._writer.series), None)
-        self._writer = writer = earlier or self._writer
-        others = [each for each in writers if each is not earlier]
-        last = earlier or next((each for each in others if each.task == writer.task), writer)
-        writer.passed_over = dict(last.passed_over)
-        self.own = list(self.series.intact(self._log.say))
-
-        choice = self._first_that_works(self._candidates(others, is_retry=bool(earlier)), last)
+        others, last, is_retry = self._look()
+        writer = self._writer
+        choice = self._first_that_works(self._candidates(others, is_retry), last)
         if choice:
             self._warn_of_other_work(choice, others)
             self.origin = self._generation_of(choice, [writer, *others])
@@ -75,12 +81,32 @@ class Lineage:
         stuck_at = choice.id if choice else None
         is_same = (last.stuck_at, last.digest) == (stuck_at, self._plan.digest)
         self._earlier_failures = last.failures if is_same else 0
-        if not earlier:
+        if not is_retry:
             writer.base = choice.series if choice else None
         writer.stuck_at, writer.failures = stuck_at, 0
         writer.digest, writer.state = self._plan.digest, "running"
         self.show_life()
         return choice
+
+    def foresee(self) -> list[Choice]:
+        """What `choose` would give, and what it may later go back to. It writes nothing."""
+        others, _, is_retry = self._look()
+        passed_over, digest = self._writer.passed_over, self._plan.digest
+        left = (at for at in self._candidates(others, is_retry) if passed_over.get(at.id) != digest)
+        if not (newest := next(left, None)):
+            return []
+        return [newest, *itertools.islice(left, not newest.snapshot.is_certain)]
+
+    def _look(self) -> tuple[list[Writer], Writer, bool]:
+        """Give the other writers, this task's latest, and whether that is of this generation."""
+        writers = self._writers.all()
+        earlier = next((each for each in writers if each.series == self._writer.series), None)
+        self._writer = writer = earlier or self._writer
+        others = [each for each in writers if each is not earlier]
+        last = earlier or next((each for each in others if each.task == writer.task), writer)
+        writer.passed_over = dict(last.passed_over)
+        self.own = list(self.series.intact(self._log.say))
+        return others, last, bool(earlier)
 
     def is_passed_over(self, snapshot: Snapshot) -> bool:
         return Choice(self._writer.series, snapshot).id in self._writer.passed_over
@@ -88,7 +114,7 @@ class Lineage:
     def show_life(self) -> None:
         """Call it now and then, so that two jobs on one place learn of each other."""
         with self._lock:
-            self._writer.seen = time.time()
+            self._writer.seen = later_than(self._writer.seen)
             self._writers.write(self._writer)
         self.warn_of_others()
 
@@ -218,7 +244,7 @@ class Lineage:
 
     def _of_other_data(self, choice: Choice, even_unsure: bool = False) -> str | None:
         inputs = {n: at for n, at in self._inputs.items() if even_unsure or at[:1] != UNSURE}
-        changed = choice.snapshot.other_data(inputs)
+        changed = choice.snapshot.other_data(inputs, self._views)
         return f"was trained on other data in {', '.join(changed)}" if changed else None
 
     def _say_set_aside(self, outcome: str, objection: str, uri: str) -> None:

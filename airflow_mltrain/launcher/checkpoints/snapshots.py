@@ -5,16 +5,16 @@ Each generation of each task writes a series of its own, and changes no other.
     mltrain-checkpoints/SERIES/000007/...    the files that changed in snapshot 7
     mltrain-checkpoints/SERIES/000007.json   every file of snapshot 7, and where it is; written last
 
-Where a job can have a duplicate, a snapshot's name ends in `-INSTANCE`. Version 1 had one series,
-`mltrain-snapshots/`, whose launcher deletes what it cannot read. So that one is only read.
+Where a job can have a duplicate, a snapshot's name ends in `-INSTANCE`, and that of a copy from
+another place in `-MARK`. Version 1 had one series, `mltrain-snapshots/`, whose launcher deletes
+what it cannot read. So that one is only read.
 """
 
 from __future__ import annotations
 
 import json
 import re
-import time
-from typing import Any, Callable, Iterator, Mapping, NamedTuple
+from typing import Any, Callable, Iterator, Mapping, NamedTuple, Sequence
 
 from ..stores import Entry, Store, StoreError
 
@@ -52,10 +52,20 @@ class Snapshot(NamedTuple):
     """What stands for the content of each input that it was trained on."""
     trained: float = 0.0
     """The seconds of training that it holds at least."""
+    views: Mapping[str, Sequence[str]] = {}
+    """For each input, what all its copies have in common, and then what tells them apart."""
 
-    def other_data(self, inputs: Mapping[str, str]) -> list[str]:
+    def other_data(
+        self, inputs: Mapping[str, str], views: Mapping[str, Sequence[str]]
+    ) -> list[str]:
         """The inputs that are known to have been different."""
-        return sorted(name for name, now in inputs.items() if self.inputs.get(name, now) != now)
+
+        def is_another_copy(name: str) -> bool:
+            then, now = self.views.get(name), views.get(name)
+            return bool(then and now and then[0] == now[0] and then[1] != now[1])
+
+        changed = (name for name, now in inputs.items() if self.inputs.get(name, now) != now)
+        return sorted(name for name in changed if not is_another_copy(name))
 
     @property
     def uri(self) -> str:
@@ -86,12 +96,14 @@ class Series:
     def __init__(self, store: Store) -> None:
         self.store = store
         self._last_number = 0
+        self._last_names: set[str] = set()
 
     def intact(self, say: Callable[[str], None]) -> Iterator[Snapshot]:
         """The snapshots of which no file is missing or cut short, newest first."""
         listing = self.store.list()
         found = [path for path in map(_PATH.fullmatch, listing) if path]
         self._last_number = max((int(path["number"]) for path in found), default=0)
+        self._last_names = {at["name"] for at in found if int(at["number"]) == self._last_number}
         manifests = [
             (int(path["number"]), path["name"]) for path in found if path["rest"] == ".json"
         ]
@@ -121,16 +133,26 @@ class Series:
             return None
         is_certain = manifest.get("is_certain", False)
         folder, inputs = manifest.get("folder"), manifest.get("inputs", {})
-        trained = manifest.get("trained", 0.0)
-        return Snapshot(self.store, name, files, when, is_certain, folder, inputs, trained)
+        trained, views = manifest.get("trained", 0.0), manifest.get("views", {})
+        return Snapshot(self.store, name, files, when, is_certain, folder, inputs, trained, views)
 
     def next_name(self, instance: str) -> str:
         self._last_number += 1
         return f"{self._last_number:06d}" + (f"-{instance}" if instance else "")
 
+    def name_of_a_copy(self, mark: str) -> str:
+        """After `intact`. One that was cut goes on, unless something has come since."""
+        begun = f"{self._last_number:06d}-{mark}"
+        return begun if self._last_names == {begun} else self.next_name(mark)
+
+    def commit_copy(self, name: str, original: Snapshot) -> None:
+        """All its files are in the folder `name`."""
+        files = {file: at._replace(snapshot=name) for file, at in original.files.items()}
+        about = original._asdict()
+        self.commit(name, files, **{key: about[key] for key in Snapshot._fields[3:]})
+
     def commit(self, name: str, files: dict[str, Stored], **about: Any) -> Snapshot:
         """`about` has the other fields of a `Snapshot`."""
-        about["time"] = time.time()
         listed = {
             file: {key: value for key, value in at._asdict().items() if value is not None}
             for file, at in files.items()

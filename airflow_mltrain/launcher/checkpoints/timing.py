@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+import time
+
 from ..files import is_within
 from ..names import is_log, is_note, is_weights
 from .judge import Decision
 from .look import RESTORED, Files, Look
+
+
+def later_than(earlier: float) -> float:
+    """The time now. Of two copies the later wins, even if one came from a node that is ahead."""
+    return max(time.time(), earlier + 1e-3)
 
 
 class TrainingTime:

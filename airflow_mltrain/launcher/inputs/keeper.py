@@ -11,7 +11,7 @@ from ..files import show_names
 from ..node import Node
 from ..protocol.plan import InputTerms, Location, Plan
 from ..protocol.selection import Selection
-from ..protocol.staging import UNSURE, fingerprint
+from ..protocol.staging import UNSURE, fingerprint, short_hash
 from ..stores import StoreError
 from .copies import Copies
 from .mounted import Mounted
@@ -27,6 +27,7 @@ class _Input:
         self.fingerprint: str | None = None
         self.stamp: str | None = None
         """What a checkpoint notes of it."""
+        self.sizes: list[int] = []
         self._node = node
         self._manifests: Manifests | None = None
         opening: Callable[[str, Location, Plan, Selection], Source] = open_source
@@ -57,6 +58,7 @@ class _Input:
         source, before, warn = self.source, self._manifests, self._node.log.warn
         if not (before and isinstance(source, Stored)):
             self.fingerprint = self.stamp = _of_content(path) if self.is_copied else None
+            self.sizes = [os.path.getsize(path)] if self.is_copied else []
             return
         self._manifests = now = Manifests(source, self.terms.staged)
         now.require_own_data(self._node.plan.run)
@@ -77,6 +79,7 @@ class _Input:
                 raise StoreError(f"The listing of {source} left out {show_names(left_out)}.")
             warn(f"{source} has lost files since they were staged: {show_names(absent)}.")
         self.fingerprint = now.fingerprint()
+        self.sizes = sorted(entry.size for entry in source.data().values())
         self.stamp = self.fingerprint if self.is_copied else self._stamp_in_place(source, now)
 
     def _stamp_in_place(self, source: Stored, manifests: Manifests) -> str:
@@ -145,6 +148,16 @@ class Inputs:
             name: "absent" for name in plan.input_terms if input_variable(name) in self.absent
         }
         return {**absent, **{each.name: each.stamp for each in self._found if each.stamp}}
+
+    @property
+    def views(self) -> dict[str, list[str]]:
+        """For a snapshot. Another store, or another way to one, gives a file another version."""
+        plan, views = self._node.plan, {}
+        for each in self._found:
+            at, where = each.source.location, plan.input_copies.get(each.name)
+            common = at.uri if where is None else plan.digest, each.sizes
+            views[each.name] = [short_hash(repr(it)) for it in (common, (at.kind, at.uri, where))]
+        return views
 
     @property
     def described(self) -> dict[str, dict[str, str | None]]:

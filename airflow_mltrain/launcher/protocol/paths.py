@@ -56,6 +56,16 @@ def turn(number: int, part: str = "") -> str:
     return f"{TURNS}/{number:06d}{'.' if part else ''}{part}.json"
 
 
+def away(generation: str, attempts: int) -> str:
+    """Since when the storage with the work of so many attempts cannot be read."""
+    return f"{TURNS}/away-{generation}-{attempts}"
+
+
+def checkpoints_for(place: str) -> str:
+    """Plays a `checkpoint_uri` that the nodes cannot reach, whose hash is `place`."""
+    return f"checkpoints-for-{place}"
+
+
 def finishers(job: str) -> str:
     return f"{job}/finishers"
 

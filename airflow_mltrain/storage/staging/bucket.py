@@ -49,9 +49,15 @@ class Bucket:
         return not self.url.path
 
     def parent(self) -> "Bucket":
-        parent = copy.copy(self)
-        parent.url = self.url.parent
-        return parent
+        return self._at(self.url.parent)
+
+    def __truediv__(self, name: str) -> "Bucket":
+        return self._at(self.url / name)
+
+    def _at(self, url: Url) -> "Bucket":
+        other = copy.copy(self)
+        other.url = url
+        return other
 
     def is_folder(self) -> bool:
         with self._errors("list", ""):
@@ -84,8 +90,7 @@ class Bucket:
             return [*itertools.chain(*listings.values()), *filter(None, alone)]
 
     def markers_above(self, selection: Selection) -> list[Url]:
-        top = copy.copy(self)
-        top.url = replace(self.url, path="")
+        top = self._at(replace(self.url, path=""))
         paths = [self._key(root) for root in selection.roots.folders]
         found = top.existing(markers_over(paths))
         return [top.url / name for name in found if spoils(name, top.load(name) or b"", paths)]

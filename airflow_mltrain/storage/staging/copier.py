@@ -13,8 +13,6 @@ from airflow_mltrain.model.errors import Unavailable
 
 from .digests import Digests, digest_of
 from .ends import PART_SIZE, Chunks, Destination, File, Source
-from .manifest import Entry, Manifest, Origin
-from .plan import lasting_version
 from .progress import CopyProgress
 from .unpacking import unpacked
 
@@ -29,13 +27,11 @@ _Queue = collections.deque[tuple[str, File]]
 
 @dataclass
 class Copier:
-    """Records each file in the manifest once it is whole and checked."""
-
     source: Source
     folder: Destination
-    manifest: Manifest
-    origin: Origin
     progress: CopyProgress
+    record: Callable[[File, File, str], None] = lambda original, copy, digest: None
+    """Is told of each file once it is whole and checked."""
 
     def __post_init__(self) -> None:
         self._stopping = threading.Event()
@@ -106,13 +102,11 @@ class Copier:
             file.size in (written.size, None) and self._agrees(self.source, file, digests)
         )
         if not (is_read and self._agrees(self.folder, written, digests)):
+            self.folder.delete([name])  # By its size alone it would pass for whole.
             raise Unavailable(
                 f"{self.folder.url / name} was damaged on its way. Run the task again."
             )
-        entry = Entry(
-            self.origin, written.size or 0, digests.ours, lasting_version(file), written.version
-        )
-        self.manifest.record(name, entry)
+        self.record(file, written, digests.ours)
         self.progress.add(files=1)
 
     def _agrees(self, end: Source, file: File, digests: Digests) -> bool:

@@ -52,6 +52,9 @@ class Disk:
         parent._part_prefix = self._part_prefix
         return parent
 
+    def __truediv__(self, name: str) -> "Disk":
+        return Disk(self.url / name)
+
     def is_folder(self) -> bool:
         return os.path.isdir(self._root)
 

@@ -16,10 +16,10 @@ from airflow_mltrain.model.urls import Url
 from .copier import Copier
 from .ends import Destination, File, Source
 from .lock import LockLost
-from .manifest import Intent, Item, Manifest, Origin
+from .manifest import Entry, Intent, Item, Manifest, Origin
 from .marker import Marker
 from .patience import reporting, tidy_up
-from .plan import Changes, plan_changes, still_ours, up_to_date
+from .plan import Changes, lasting_version, plan_changes, still_ours, up_to_date
 from .progress import CopyProgress, show_files, show_names
 from .receipt import Receipt
 from .survey import survey
@@ -222,8 +222,12 @@ class Stage:
                 manifest.save(turn.home, turn.manifest_name)
                 next_save = clock.now() + max(SAVE_SECONDS, PAUSE_PER_SAVE * (clock.now() - now))
 
+        def record(original: File, copy: File, digest: str) -> None:
+            versions = lasting_version(original), copy.version
+            manifest.record(copy.name, Entry(self.origin, copy.size or 0, digest, *versions))
+
         try:
-            Copier(self.source, folder, manifest, self.origin, progress).copy(files, tick)
+            Copier(self.source, folder, progress, record).copy(files, tick)
         except BaseException:
             tidy_up(save)
             raise

@@ -3,20 +3,19 @@
 Azure's own client only makes containers and signs for them, which obstore cannot.
 """
 
-import contextlib
 import logging
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import parse_qs, quote
 
-from azure.core.exceptions import ResourceExistsError
-from azure.storage.blob import BlobServiceClient, generate_blob_sas, generate_container_sas
+from azure.storage.blob import generate_blob_sas, generate_container_sas
 
-from airflow_mltrain.config.connections import QUIET_LOG, mask
+from airflow_mltrain.config.connections import mask
 from airflow_mltrain.model import clock
 from airflow_mltrain.model.errors import Refused
 from airflow_mltrain.model.urls import Url
+from airflow_mltrain.storage import containers
 from airflow_mltrain.storage.azure_errors import translated
 from airflow_mltrain.storage.credentials import AzureCredentials, meant_for, storage_credentials
 from airflow_mltrain.storage.store import Store
@@ -28,7 +27,6 @@ log = logging.getLogger(__name__)
 
 _LONGEST_DELEGATION = 7 * 86400 - 900
 _CLOCK_SKEW = 300
-_TRANSPORT: dict[str, Any] = {"connection_timeout": 15, "read_timeout": 60, "retry_total": 0}
 
 
 class Container:
@@ -38,13 +36,7 @@ class Container:
         self._delegation: Any = None
 
     def create_if_missing(self) -> None:
-        if self.credentials.sas_token or self.credentials.anonymous:
-            return
-        with translated(f"create the container {self.url}"), self._service() as service:
-            # An identity may be allowed to use a container, but not to create one.
-            if not service.get_container_client(self.url.bucket).exists():
-                with contextlib.suppress(ResourceExistsError):
-                    service.create_container(self.url.bucket)
+        containers.create_if_missing(self.url, self.credentials)
 
     def sign(self, permissions: str, until: float, blob: str | None = None) -> str:
         """Give a query that opens one blob, or else the container: Azure has nothing between."""
@@ -89,24 +81,9 @@ class Container:
                 "longer.",
                 "Use a shorter lease=, or a connection with the account's key.",
             )
-        with translated(f"sign for {self.url}"), self._service() as service:
+        with translated(f"sign for {self.url}"), containers.service(self.credentials) as service:
             start, end = clock.now() - _CLOCK_SKEW, until + _CLOCK_SKEW
             return service.get_user_delegation_key(_utc(start), _utc(end))
-
-    def _service(self) -> BlobServiceClient:
-        found = self.credentials
-        key = found.account_key and {
-            "account_name": found.account,
-            "account_key": found.account_key,
-        }
-        return BlobServiceClient(
-            found.endpoint,
-            key or found.sign_in(),
-            logger=QUIET_LOG,
-            connection_verify=found.transport.verify,
-            proxies=dict(found.transport.proxies) or None,
-            **_TRANSPORT,
-        )
 
 
 class Signatures:
