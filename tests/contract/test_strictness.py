@@ -1,10 +1,13 @@
 """`Train` is stricter than the other operators, on every backend."""
 
+import os
+
 import pytest
 
 from airflow_mltrain import TrainingFailed
 from airflow_mltrain.model.errors import BadArgument
 from airflow_mltrain.testing import render, run
+from tests.support.nvidia import put_nvidia_smi
 
 from .test_train import train
 
@@ -45,3 +48,21 @@ def test_every_variable_that_is_let_through_is_set_on_the_node(harness):
     check = "import sys; sys.exit(any(it.startswith('$') for it in sys.argv) or len(sys.argv) < 13)"
 
     run(train(harness, command=["python", "-c", check, *(f"${it}" for it in offered)])[0])
+
+
+def test_gpus_that_the_node_cannot_use_fail_the_job_before_its_command(
+    harness, tmp_path, monkeypatch
+):
+    operator, backend = train(harness, gpus=1, command='echo "it" "ran"')
+    operator.env["CUDA_VISIBLE_DEVICES"] = "-1"
+    if backend == "azure_batch":
+        # For a pool with GPUs.
+        operator.storage = operator.targets[0].pop("compute")["storage"]
+    put_nvidia_smi(tmp_path / "bin", gpus=1)
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
+
+    with pytest.raises(TrainingFailed, match=r"needs 1 GPU\(s\), and cannot use them") as failure:
+        run(operator)
+
+    assert failure.value.reason == "setup_failed"
+    assert "it ran" not in str(failure.value)
