@@ -2,18 +2,20 @@
 
 import pytest
 
-from airflow_mltrain import Train
+from airflow_mltrain import ProvisionBatchAccount, Train, TrainingFailed
 from airflow_mltrain.model.errors import BadArgument
 from airflow_mltrain.targets import AzureBatch, Local
 from airflow_mltrain.testing import run
-from tests.azure_batch.runs import Run, add_foreign_pool, backend, ref
+from tests.azure_batch.runs import Run, add_foreign_pool, backend, only, ref
+from tests.standins.azure_batch.scripted import Outcome
+from tests.standins.azure_management import GROUP
 
 T4, A100 = "Standard_NC4as_T4_v3", "Standard_NC48ads_A100_v4"
 
 
 @pytest.fixture
 def train(azure_batch, azurite, batch_storage):
-    azurite.create_bucket(batch_storage.removeprefix('abfs://'))
+    azurite.create_bucket(batch_storage.removeprefix("abfs://"))
 
     def make(*targets, **arguments):
         usual = {"command": ["true"], "storage": batch_storage, "poll_interval": 0.2}
@@ -70,21 +72,42 @@ def test_a_node_is_coming_from_its_allocation_until_it_has_the_task(batch):
     assert seen.count(True) >= 29
 
 
-@pytest.mark.parametrize(("slow", "winner"), [("boot", 0), ("allocate", 1)])
+def size_that_runs(batch, operator):
+    """Its trainer fails, since one that is only scripted stores no result."""
+    sizes = []
+    batch.script(lambda task: sizes.append(task.nodes[0].pool.body["vmSize"]) or Outcome(9, 7))
+    with pytest.raises(TrainingFailed, match="code 7"):
+        run(operator)
+    return only(sizes)
+
+
+@pytest.mark.parametrize(("slow", "size"), [("boot", T4), ("allocate", A100)])
 def test_try_for_waits_for_a_node_that_is_starting_and_not_for_one_to_be_found(
-    batch, train, slow, winner
+    batch, train, slow, size
 ):
     setattr(batch.timing, slow, 900)
-    listed = AzureBatch(gpu_type="T4", try_for="5m"), AzureBatch(gpu_type="A100", try_for="1h")
+    listed = AzureBatch(gpu_type="T4", try_for="5m"), AzureBatch(machine=A100, try_for="1h")
 
-    result = run(train(*listed, poll_interval=60))
-
-    assert result["target"] == winner
+    assert size_that_runs(batch, train(*listed, poll_interval=60)) == size
 
 
 def test_a_named_pool_may_be_larger_than_the_size_that_would_be_chosen(batch, train):
     Run().provision(name="big", machine=A100).scale_down()
+    operator = train(AzureBatch(name="big"), gpu_type="A100", poll_interval=60)
 
-    run(train(AzureBatch(name="big"), gpu_type="A100", poll_interval=60))
+    assert size_that_runs(batch, operator) == A100
 
-    assert only(batch.pools).json()["vmSize"].lower() == A100.lower()
+
+def test_a_target_may_keep_its_files_on_a_mount_of_its_own_pool(batch, train, batch_storage):
+    target = AzureBatch(mounts={"/mnt/ml": batch_storage}, storage="/mnt/ml/runs", cpus=4)
+
+    assert size_that_runs(batch, train(target, poll_interval=60)) == "Standard_D4ds_v5"
+
+
+def test_a_target_trains_in_the_account_that_it_is_given(azure_management, batch, train):
+    batch.join(azure_management)
+    where = {"name": batch.name, "resource_group": GROUP, "location": "eastus"}
+    account = run(ProvisionBatchAccount(task_id="account", conn_id="azure_test", **where))
+    target = AzureBatch(conn_id="azure_test", account=account, gpus=1)
+
+    assert size_that_runs(batch, train(target, poll_interval=60)) == T4

@@ -111,7 +111,7 @@ def test_an_input_that_one_target_takes_away_is_missed_before_any_is_tried(local
 
 
 def test_what_may_be_absent_is_not_refused(local_root):
-    inputs = {"extra-data": Input("/nowhere", optional=True), "last": PreviousOutput()}
+    inputs = {"extra_data": Input("/nowhere", optional=True), "last": PreviousOutput()}
     names = ("INPUT_EXTRA_DATA", "INPUT_LAST", "RESUME_FROM")
     command = ["t", *(f"--it=$MLTRAIN_{name}" for name in names)]
 
