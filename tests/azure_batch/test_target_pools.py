@@ -8,7 +8,7 @@ from airflow_mltrain.targets import AzureBatch, Local
 from airflow_mltrain.testing import run
 from tests.azure_batch.runs import Run, add_foreign_pool, backend, only, ref
 from tests.standins.azure_batch.scripted import Outcome
-from tests.standins.azure_management import GROUP
+from tests.standins.azure_management.arm import GROUP
 
 T4, A100 = "Standard_NC4as_T4_v3", "Standard_NC48ads_A100_v4"
 

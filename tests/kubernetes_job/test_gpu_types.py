@@ -171,7 +171,9 @@ def test_autopilot_gets_a_selector_and_no_label_that_it_forbids(kubernetes, serv
     assert not keys_of(pod)
     assert "cluster-autoscaler.kubernetes.io/safe-to-evict" not in metadata["annotations"]
     with pytest.raises(BadArgument, match=r"is not a GPU of GKE\. It has T4, "):
-        submit(gpu_type="A10G")
+        backends.for_jobs("kubernetes", "kubernetes_default").check_pool(
+            spec_of(gpu_type="A10G"), None
+        )
 
 
 def test_auto_mode_is_sure_without_the_label_that_it_forbids(kubernetes, serve, idle_nodes):

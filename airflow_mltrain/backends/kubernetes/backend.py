@@ -8,6 +8,7 @@ from dataclasses import replace
 from airflow_mltrain.backends.base import Check, WayIn
 from airflow_mltrain.config.lookups import doubting
 from airflow_mltrain.launcher.protocol.report import Report
+from airflow_mltrain.model import gpus
 from airflow_mltrain.model.bundle import Bundle
 from airflow_mltrain.model.errors import (
     AlreadyExists,
@@ -20,7 +21,7 @@ from airflow_mltrain.model.errors import (
 from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.launch import Launch
 from airflow_mltrain.model.naming import KEY_LABEL, LABELS_VERSION, VERSION_LABEL
-from airflow_mltrain.model.spec import JobSpec
+from airflow_mltrain.model.spec import JobSpec, PoolSpec
 from airflow_mltrain.model.status import JobRef, JobStatus, LogChunk, Scope
 from airflow_mltrain.model.urls import Url, parse_url
 from airflow_mltrain.storage import rclone
@@ -28,7 +29,7 @@ from airflow_mltrain.storage.credentials import choose_connection, storage_crede
 from airflow_mltrain.storage.record import RecordStores, read_report
 from airflow_mltrain.storage.store import Store
 
-from . import delivery, expiry, manifests, names, shell, survey
+from . import affinity, delivery, expiry, manifests, names, shell, survey
 from .api import Api, OverQuota
 from .cluster import parse_cluster
 from .doctor import run_checks
@@ -69,6 +70,14 @@ class KubernetesBackend:
 
     def scope(self, spec: JobSpec[Placement]) -> Scope:
         return self._clusters.api(spec.placement.cluster, spec.placement.namespace).scope
+
+    def check_pool(self, spec: JobSpec[Placement], pool: PoolSpec | None) -> None:
+        """Only of GKE is it known which GPUs it can never have."""
+        if spec.wanted_gpu and not any(kind.gke for kind in gpus.kinds_of(spec.wanted_gpu)):
+            platform = Platform.ANY
+            with contextlib.suppress(Refused):  # That target then gives way, if its turn comes.
+                platform = survey.platform_of(self._api(self.scope(spec)))
+            affinity.narrowed({}, spec, platform)
 
     def submit(self, scope: Scope, launch: Launch[Placement]) -> JobStatus:
         api, spec = self._api(scope), launch.spec
