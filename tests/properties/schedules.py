@@ -60,14 +60,14 @@ def generate(seed):
     return Schedule(traits, tuple(steps))
 
 
-def _pick(dice, weights):
+def pick(dice, weights):
     (text,) = dice.choices(list(weights), list(weights.values()))
     return list(Schedule.parse(f"|{text}").steps)
 
 
 def _begin(dice):
     change = ["change"] if dice.random() < 0.25 else []
-    return change + _pick(dice, {"retry": 5, "double": 3, "clear, retry": 2, "rerun, retry": 1})
+    return change + pick(dice, {"retry": 5, "double": 3, "clear, retry": 2, "rerun, retry": 1})
 
 
 def _move(dice, worker):
@@ -84,7 +84,7 @@ def _move(dice, worker):
         f"train {worker} {dice.randint(10, 60)}": 1,
         race: 1,
     }
-    return _pick(dice, ways)
+    return pick(dice, ways)
 
 
 def _mishap(dice, worker):
@@ -97,10 +97,10 @@ def _mishap(dice, worker):
         f"terminate {worker}, step {worker} {dice.randint(2, 14)}": 1.5,
         f"outage, {poll}": 0.3,
     }
-    return _pick(dice, ways)
+    return pick(dice, ways)
 
 
 def _event(dice):
     notice = f"step 0 {dice.randint(2, 40)}"
     ways = {"": 10, "succeed": 2, "fail": 2, "preempt": 2, f"preempt, {notice}": 2, "wait 25": 1}
-    return _pick(dice, ways)
+    return pick(dice, ways)

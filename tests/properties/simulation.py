@@ -17,6 +17,8 @@ _MOST_STOPS = 3000
 class Simulation:
     """A step's `age` picks among the workers that still run: 0 is the newest."""
 
+    worker = Worker
+
     def __init__(self, world, schedule):
         self.world, self.schedule = world, schedule
         self.counts = Counter()
@@ -31,10 +33,7 @@ class Simulation:
     def play(self):
         """Take each step, and then give the task a last try that nothing disturbs."""
         try:
-            for step in self.schedule.steps:
-                self.trace.append(step)
-                name, *numbers = step.split()
-                getattr(self, name)(*map(int, numbers))
+            self._take_steps()
             self._end_workers()
             lag = LISTING_DELAY if "lagging" in self.schedule.traits else 0
             self.world.skip(max(lag, self._outage_ends - self.world.now()))
@@ -46,6 +45,12 @@ class Simulation:
             self.counts["jobs"] = len(self._referee.generations)
         finally:
             self._end_workers()
+
+    def _take_steps(self):
+        for step in self.schedule.steps:
+            self.trace.append(step)
+            name, *numbers = step.split()
+            getattr(self, name)(*map(int, numbers))
 
     # What Airflow and its users do.
 
@@ -65,7 +70,7 @@ class Simulation:
             env={"VERSION": str(self._version)},
             deferrable="deferred" in self.schedule.traits,
         )
-        self._workers.append(Worker(copy.copy(self._instance), operator, self._generation))
+        self._workers.append(self.worker(copy.copy(self._instance), operator, self._generation))
         self.counts["workers"] += 1
         return self._resume(self._workers[-1])
 
@@ -218,10 +223,10 @@ def play(service, schedule):
     with service.world(schedule) as world:
         workers.here.world = world
         world.prepare()
-        simulation = Simulation(world, schedule)
+        simulation = getattr(service, "simulation", Simulation)(world, schedule)
         try:
             simulation.play()
         except Exception as error:
-            error.add_note("\n".join([f"The schedule: {schedule}", *simulation.trace[-150:]]))
+            error.add_note("\n".join([f"The schedule: {schedule}", *simulation.trace[-1500:]]))
             raise
         return simulation

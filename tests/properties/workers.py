@@ -14,8 +14,9 @@ from urllib3.connection import HTTPConnection
 
 from airflow_mltrain import TrainingFailed, backends
 from airflow_mltrain.model import clock
-from airflow_mltrain.model.errors import Refused
+from airflow_mltrain.model.errors import Refused, Unavailable
 from airflow_mltrain.operators.failing import exceptions
+from airflow_mltrain.storage.store import Store
 
 here = threading.local()
 """`here.world` is the service of the schedule that this thread plays."""
@@ -35,6 +36,7 @@ class After:
 
 @dataclass(frozen=True)
 class Asleep:
+    since: float
     until: float
 
 
@@ -53,6 +55,7 @@ class Worker(greenlet.greenlet):
         super().__init__()
         self.generation = generation
         """How many clears came before it."""
+        self.try_number = instance.try_number
         self.backends = {}
         self.at = self.result = self.error = None
         self.is_terminated = False
@@ -121,7 +124,7 @@ def install(monkeypatch):
 
     def sleep(seconds):
         if worker := current():
-            worker.pause(Asleep(clock.now() + seconds))
+            worker.pause(Asleep(clock.now(), clock.now() + seconds))
         else:
             here.world.sleep(seconds)
 
@@ -145,3 +148,23 @@ def install(monkeypatch):
     monkeypatch.setattr(clock, "sleep", sleep)
     monkeypatch.setattr(HTTPConnection, "request", request)
     monkeypatch.setattr(HTTPConnection, "getresponse", getresponse)
+
+
+def stop_at_storage(monkeypatch):
+    """obstore makes its requests outside Python, so a worker stops around each of its calls."""
+
+    def stopping(verb, method):
+        def call(store, name="", *arguments):
+            at = f"{verb} {store.url / name}", verb != "GET"
+            if (worker := current()) and worker.pause(Before(*at)):
+                raise Unavailable("The request was lost.")
+            # On a greenlet that is no worker, since nothing can stop while obstore asks for a token.
+            answer = greenlet.greenlet(method).switch(store, name, *arguments)
+            if worker and worker.pause(After(*at)):
+                raise Unavailable("The reply was lost.")
+            return answer
+
+        return call
+
+    for name, verb in {"read": "GET", "write": "PUT", "create": "PUT", "delete": "DELETE"}.items():
+        monkeypatch.setattr(Store, name, stopping(verb, getattr(Store, name)))

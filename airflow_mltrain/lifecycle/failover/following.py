@@ -21,6 +21,9 @@ from .waits import LeaseEnd
 
 log = logging.getLogger(__name__)
 
+_LONGEST_NODE_START = 1800.0
+"""Seconds beyond `try_for` for nodes that are on their way. One with GPUs takes over 10 minutes."""
+
 
 class Following(JobWatch, kw_only=True):
     """What a `TurnWatch` does while its service answers."""
@@ -117,7 +120,8 @@ class Following(JobWatch, kw_only=True):
         turn, since = self.turn, status.queued_since
         waited = 0.0 if since is None else status.now - max(since, self.unqueued_at)
         reason = Reason.QUOTA if self.quota else status.queue_reason
-        if turn.try_for and waited > turn.try_for and reason in GIVES_WAY:
+        extra = _LONGEST_NODE_START if status.has_nodes_coming else 0.0
+        if turn.try_for and waited > turn.try_for + extra and reason in GIVES_WAY:
             words = f"It got no node in {show_duration(turn.try_for)}."
         elif turn.leave_at and clock.now() >= turn.leave_at + self._gained:
             reason, words = Reason.NO_CAPACITY, "It still waits, and time runs short."

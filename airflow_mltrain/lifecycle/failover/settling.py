@@ -71,12 +71,14 @@ def most_spent(turn: Turn, entry: JobEntry, is_confirmed: bool, is_traced: bool)
 def with_lease(turn: Turn, outcome: Outcome, usage: Usage) -> Outcome:
     """A pool of the job's own also bills while its nodes start and leave."""
     job, handle = outcome.job, turn.handle
-    if turn.pool_is_shared or not handle or not (job or outcome.is_stray):
+    if usage.node_seconds is None:
+        outcome = replace(outcome, is_stray=True)  # The lease may not have ended.
+    if turn.pool_is_shared or not handle:
         return outcome
     ran, starts = (job.run_seconds, job.attempts) if job else (0.0, 0)
-    if usage.node_seconds is None or not job:
-        unwatched = _UNWATCHED_TIME * (starts + (outcome.is_stray or not starts))
-        return replace(outcome, spent=max(outcome.spent, _charge(turn, ran + unwatched, ran)))
+    if usage.node_seconds is None:
+        at_most = ran + _UNWATCHED_TIME * (starts + 1)
+        return replace(outcome, spent=max(outcome.spent, _charge(turn, at_most, ran)))
     idle = max(0.0, usage.node_seconds / handle.nodes - ran)
     result = outcome.result and dict(outcome.result)
     if result:
@@ -86,7 +88,7 @@ def with_lease(turn: Turn, outcome: Outcome, usage: Usage) -> Outcome:
     billed = ran + idle + (_TIME_TO_LEAVE if usage.node_seconds else 0.0)
     return replace(
         outcome,
-        job=replace(job, run_seconds=ran + idle),
+        job=job and replace(job, run_seconds=ran + idle),
         spent=max(outcome.spent, _charge(turn, billed, ran + idle)),
         result=result,
     )

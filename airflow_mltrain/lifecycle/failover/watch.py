@@ -101,7 +101,7 @@ class TurnWatch(Following, kw_only=True):
         if is_shut_out and not self._traces:
             return waiting
         self.cancel_reason = why or settling.NEVER_SENT
-        self._is_confirmed = self.is_refused or not (self.unsent and is_shut_out)
+        self._is_confirmed = self.is_refused or not is_shut_out
         return Ending(self.handle, None, self._traces and self._traces.report)
 
     def _without_an_answer(self, error: Unavailable) -> Pending | Ending:

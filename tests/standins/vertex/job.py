@@ -78,6 +78,10 @@ class Job:
                 message = "The replica workerpool0-0 was preempted. Reason: STOCKOUT."
                 self._stop(lambda: self._end(FAILED, code_pb2.UNAVAILABLE, message), grace)
 
+    def wait_anew(self):
+        """Count `provisioning_time` from now, as when capacity has come back."""
+        self._waiting_since = self.service.clock.now()
+
     def run_out_of_memory(self):
         self.fail(
             "The replica workerpool0-0 ran out of memory and exited with a non-zero status of "
