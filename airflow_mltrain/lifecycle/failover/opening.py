@@ -84,8 +84,8 @@ class Opening:
         try:
             if target.pool:
                 persist(self._take_lease, self._patience)
-            job, holder = persist(self._next_job, self._patience), self._standing.holder
-            carry = partial(carrying.carry, route, holder, target, self._is_still_ours)
+            job = persist(self._next_job, self._patience)
+            carry = partial(carrying.carry, route, self._standing, target, self._is_still_ours)
             persist(carry, self._patience)
             return persist(partial(self._turn_for, job), self._patience)
         except (BadArgument, UnreadableJob) as error:

@@ -113,6 +113,7 @@ class Steering:
             return self._succeed(turn, outcome, standing)
         begun_by, this_try = turn.of_generation.try_number, self._generation.try_number
         if outcome.sequel == "stop" and max(begun_by, outcome.try_number) >= this_try:
+            self._hand_back(turn.number + 1, standing)
             return self._fail(_error_of(outcome), standing, None)
         if begun_by < this_try:
             return self._move(turn.number + 1, standing.for_a_new_try(clock.now()), None)
@@ -143,6 +144,7 @@ class Steering:
             self._show(page.resting(route.first, self._ledger.progress(), standing, choice.until))
             return Pause(choice.until)
         if not isinstance(choice, Go):
+            self._hand_back(number, standing)
             return self._give_up(choice, standing, last)
         telling.tell_of_the_next(route, terms, standing, choice)
         turn = Opening(route, terms, self._ledger, number, standing, choice).open(
@@ -158,10 +160,18 @@ class Steering:
             return None
         return watch
 
+    def _is_free(self, number: int) -> bool:
+        return not self._ledger.has(number)
+
+    def _hand_back(self, number: int, standing: Standing) -> None:
+        carrying.hand_back(self._route, standing.holder, partial(self._is_free, number))
+
     def _succeed(self, turn: Turn, outcome: Outcome, standing: Standing) -> Finished:
         assert outcome.result
         assert turn.site
-        result = persist(partial(carrying.deliver, self._route, turn.site, outcome.result))
+        is_wanted = partial(self._is_free, turn.number + 1)
+        deliver = partial(carrying.deliver, self._route, turn.site, outcome.result, is_wanted)
+        result = persist(deliver)
         warnings = result["warnings"] + telling.lateness(self._route, standing, outcome.ended)
         result = {**result, "warnings": warnings}
         _stop_strays(standing)
