@@ -158,7 +158,7 @@ def stop_at_storage(monkeypatch):
             at = f"{verb} {store.url / name}", verb != "GET"
             if (worker := current()) and worker.pause(Before(*at)):
                 raise Unavailable("The request was lost.")
-            # On a greenlet that is no worker, since nothing can stop while obstore asks for a token.
+            # Not on the worker's greenlet, which must not stop while obstore asks for a token.
             answer = greenlet.greenlet(method).switch(store, name, *arguments)
             if worker and worker.pause(After(*at)):
                 raise Unavailable("The reply was lost.")

@@ -1,6 +1,7 @@
 """Plays one schedule of a `Train`. A target's number is its place in the first list."""
 
 import re
+from itertools import pairwise
 
 from tests.properties.referee import BAD_ENDING, require
 from tests.properties.simulation import Simulation
@@ -59,8 +60,13 @@ class Moves(Simulation):
                     job.start.kill(self.world.now())
         jobs = self.world.jobs
         self.counts.update(self._referee.counts, jobs=len(jobs))
-        self.counts["moves"] = sum(a.target is not b.target for a, b in zip(jobs, jobs[1:]))
+        self.counts["moves"] = sum(a.target is not b.target for a, b in pairwise(jobs))
         self.counts["turned away"] = sum(job.was_turned_away for job in jobs)
+
+    @property
+    def first(self):
+        """The oldest worker."""
+        return self._workers[0]
 
     @property
     def last(self):
