@@ -13,7 +13,6 @@ from airflow_mltrain.model.spec import JobSpec
 from airflow_mltrain.model.units import show_duration
 
 from . import arguments, map_keys, types
-from .base import task_ref
 from .failing import fails_fast
 from .links import publish_links, publish_links_of
 from .results import publish_result
@@ -180,11 +179,15 @@ class Train(TrainingOperator):
     def _next(self, context: Context) -> Any:
         """Give the next wait, or the task's result."""
         from airflow_mltrain.lifecycle.failover.steering import Finished
-        from airflow_mltrain.lifecycle.refusal import describe_refusal
+        from airflow_mltrain.lifecycle.tally import count_giving_up
         from airflow_mltrain.lifecycle.watch import JobWatch
 
         with self._showing_refusals(context, has_run=True), self._reporting(context):
-            answer = self._steering(context).next()
+            try:
+                answer = self._steering(context).next()
+            except TrainingFailed as error:
+                count_giving_up(self.job_spec(context), error.reason)
+                raise
         if isinstance(answer, JobWatch):
             publish_links(answer.handle, context)
         if not isinstance(answer, Finished):
@@ -192,13 +195,10 @@ class Train(TrainingOperator):
         ending, progress = answer
         if progress:
             publish_links_of(progress, context)
+            self.publish(progress, context)
         if isinstance(ending, TrainingFailed):
             ending.labels = self._job_labels()
-            self.publish(
-                progress or describe_refusal(ending, task_ref(context), self._spec, False), context
-            )
             raise ending
-        self.publish(progress, context)
         self._result = ending
         return publish_result(ending, context)
 

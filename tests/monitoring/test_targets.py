@@ -6,6 +6,7 @@ import pytest
 from airflow.utils.state import TaskInstanceState as State
 
 from airflow_mltrain import Train, TrainingFailed
+from airflow_mltrain.lifecycle.failover.ledger import Ledger
 from airflow_mltrain.lifecycle.progress import PROGRESS_KEY
 from airflow_mltrain.operators.links import ConsoleLink
 from airflow_mltrain.targets import Local, Vertex
@@ -110,6 +111,19 @@ def test_a_task_that_no_target_takes_fails_once(cloud, statsd, state_store):
     assert [lane["endings"] for lane in last["details"]["targets"]] == [["gave way for quota"]] * 2
     marked = task.rows("failed")[-2]
     assert (marked["state"], marked["may_bill"]) == ("failed", False)
+
+
+def test_a_try_that_cannot_reach_its_record_counts_as_failed(local_root, statsd, monkeypatch):
+    def is_away(*_):
+        raise TrainingFailed("storage", "The storage has not answered.")
+
+    monkeypatch.setattr(Ledger, "latest", is_away)
+
+    with pytest.raises(TrainingFailed) as failed:
+        TaskInstance().run(train(Local(), Local(), labels={"team": "vision"}))
+
+    assert counts(statsd) == {"failed.local.storage": 1}
+    assert failed.value.labels == {"team": "vision"}
 
 
 def test_the_links_follow_the_job_and_outlive_a_retry(vertex_harness, vertex):
