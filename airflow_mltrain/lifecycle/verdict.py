@@ -25,7 +25,7 @@ ADVICE = {
     Reason.PREEMPTED: "Raise max_preemptions= or retries=, or use nodes that are not spot.",
     Reason.NO_CAPACITY: "Ask for less, try another machine or region, or raise max_queue_time=.",
     Reason.QUOTA: "Have the quota raised, or ask for less.",
-    Reason.UNREACHABLE: "Check each target's connection with `mltrain doctor`, and its service's "
+    Reason.UNREACHABLE: "Check each target's connection with mltrain doctor, and its service's "
     "status page.",
     Reason.IMAGE_PULL: "Check the image's name and tag, and the credentials for its registry.",
     Reason.SETUP_FAILED: "Fix the step that failed in setup=, requirements=, code= or the mounts.",

@@ -1,11 +1,13 @@
 """What each target costs, and whether all of them can have the job. Nothing here starts one."""
 
+import logging
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from math import inf
 
 from airflow_mltrain import backends
-from airflow_mltrain.backends.base import Quotes
+from airflow_mltrain.backends.base import ChecksPools, ListsPrices
 from airflow_mltrain.config import secrets
 from airflow_mltrain.model.errors import BadArgument, TrainingFailed, Unavailable
 from airflow_mltrain.model.formats import Json
@@ -16,6 +18,8 @@ from ..submit import look_at_inputs, render
 from ..waiting import looked_up, persist
 from .placement import Offer, Terms
 from .watch import patience
+
+log = logging.getLogger(__name__)
 
 
 def requests_of(target: Target) -> Json:
@@ -32,6 +36,9 @@ def check_targets(route: Route, terms: Terms) -> None:
         with naming(target.name), suppress(Unavailable):
             looked_up(partial(secrets.resolve_all, spec.secrets))
             look_at_inputs(spec, spec.generation)
+            backend = looked_up(partial(backends.for_jobs, spec.backend, spec.conn_id))
+            if isinstance(backend, ChecksPools):
+                backend.check_pool(spec, target.pool)
     if terms.sure and route.max_cost:
         least = terms.sure.cost_of(route.expected_runtime or 0.0)
         if route.max_cost < least:
@@ -53,17 +60,17 @@ def terms_of(route: Route) -> Terms:
 
 def _offer(route: Route, target: Target) -> Offer:
     spec = target.spec
-    price = spec.price or (_listed_price(target, route.max_cost) if route.max_cost else None)
+    price = spec.price or (_listed_price(route, target, route.max_cost) if route.max_cost else None)
     per_hour = price.most(spec.nodes, 3600) if price else 0.0
     # A pool of its own bills until it is deleted.
     time_to_stop = spec.time_to_stop * (2 if target.pool else 1)
     return Offer(target.id, target.try_for, per_hour, time_to_stop)
 
 
-def _listed_price(target: Target, max_cost: float) -> Price:
+def _listed_price(route: Route, target: Target, max_cost: float) -> Price:
     def ask() -> Price | None:
         backend = backends.for_jobs(target.spec.backend, target.spec.conn_id)
-        if not (target.pool and isinstance(backend, Quotes)):
+        if not (target.pool and isinstance(backend, ListsPrices)):
             return None
         return backend.price(replace(target.pool, max_cost=max_cost))
 
@@ -73,7 +80,11 @@ def _listed_price(target: Target, max_cost: float) -> Price:
             price = persist(ask, patience(target.try_for))
         except TrainingFailed as error:
             message = f"max_cost needs the price of {target.name}. {error.message}"
-            raise TrainingFailed(error.reason, message, fix=fix) from None
+            is_spare = not (route.finish_within and target is route.targets[-1])
+            if not (is_spare and any(each.spec.price for each in route.targets)):
+                raise TrainingFailed(error.reason, message, fix=fix) from None
+            log.warning("%s It is left out of this round.", message)
+            return Price.fixed(inf)
         if not price:
             raise BadArgument("max_cost", max_cost, "needs a price, and none is known.", fix)
         return price

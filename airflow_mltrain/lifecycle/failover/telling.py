@@ -2,20 +2,13 @@
 
 import logging
 
-from msgspec.structs import replace
-
-from airflow_mltrain.launcher.protocol.activity import MOST_JOBS
 from airflow_mltrain.model import clock
-from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.route import Route
 from airflow_mltrain.model.spec import TargetName
 from airflow_mltrain.model.status import Failure
 from airflow_mltrain.model.terminal import only_colours
 from airflow_mltrain.model.units import show_duration
 
-from ..entries import spent_on
-from ..progress import Progress
-from ..verdict import ADVICE
 from .placement import Go, Terms
 from .turns import Standing
 
@@ -52,22 +45,6 @@ def lateness(route: Route, standing: Standing, ended: float) -> list[str]:
     """For the result's warnings."""
     late = ended - standing.began - (route.finish_within or float("inf"))
     return [f"The training ended {show_duration(late)} after finish_within."] if late > 0 else []
-
-
-def page(last: Progress, standing: Standing, failure: Failure | None = None) -> Json:
-    """Bring what the page showed of the last job up to date. A `failure` ends the task."""
-    spent = spent_on(standing.jobs)
-    shown = replace(
-        last,
-        jobs=standing.jobs[-MOST_JOBS:],
-        node_seconds=spent.node_seconds,
-        cost=spent.cost,
-        updated=clock.now(),
-    )
-    if failure:
-        reason, advice = failure.reason, failure.advice or ADVICE[failure.reason]
-        shown = replace(shown, state="failed", reason=reason, detail=failure.message, advice=advice)
-    return shown.to_json()
 
 
 def _what_is_left(terms: Terms, standing: Standing, now: float) -> list[str]:
