@@ -105,7 +105,7 @@ class Simulation:
 
     def reach(self, age):
         """Run up to the next write, or sleep."""
-        self._run(self._aged(age), until=lambda at: isinstance(at, Asleep) or _is_to_write(at))
+        self._run(self._aged(age), until=lambda at: isinstance(at, Asleep) or is_to_write(at))
 
     def poll(self, age):
         self._run(self._aged(age), until=lambda at: isinstance(at, Asleep))
@@ -214,7 +214,7 @@ class Simulation:
             worker.throw()
 
 
-def _is_to_write(at):
+def is_to_write(at):
     return isinstance(at, Before) and at.is_write
 
 

@@ -6,6 +6,7 @@ import math
 import time
 import uuid
 
+import certifi
 from google.auth import crypt
 
 from airflow_mltrain import Train, backends
@@ -23,6 +24,10 @@ _TICK = 10
 _IMAGE = "python:3.12-slim"
 
 
+def _one_certificate():
+    return "".join(certifi.contents().partition("-----END CERTIFICATE-----\n")[:2])
+
+
 class Service:
     lanes = 1
     simulation = Moves
@@ -33,6 +38,10 @@ class Service:
         signer = functools.cache(crypt.RSASigner.from_string)
         monkeypatch.setattr(crypt.RSASigner, "from_string", signer)
         workers.stop_at_storage(monkeypatch)
+        # Each client of obstore would read all the machine's certificates, and nothing uses TLS.
+        (roots := self._folder / "root.pem").write_text(_one_certificate())
+        monkeypatch.setenv("SSL_CERT_FILE", str(roots))
+        monkeypatch.delenv("SSL_CERT_DIR", raising=False)
 
     @contextlib.contextmanager
     def world(self, schedule):

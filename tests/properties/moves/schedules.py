@@ -6,14 +6,14 @@ from tests.properties.schedules import Schedule, pick
 
 FLEETS = {
     # Regions of Vertex AI, with one bucket.
-    "us+europe": 50,
-    "us+europe+asia": 12,
+    "us+europe": 58,
+    "us+europe+asia": 14,
     # Batch stores in Blob Storage, and `unseen` is Batch with a share that Airflow cannot read.
-    "batch+us": 10,
-    "us+batch": 6,
-    "unseen+us": 12,
-    "us+unseen+europe": 8,
-    "kubernetes+us": 2,
+    "batch+us": 7,
+    "us+batch": 4,
+    "unseen+us": 9,
+    "us+unseen+europe": 6.5,
+    "kubernetes+us": 1.5,
 }
 TRAITS = {
     "deferred": 0.4,
@@ -37,7 +37,7 @@ def generate(seed):
     (fleet,) = dice.choices(list(FLEETS), list(FLEETS.values()))
     traits = (fleet, *(name for name, odds in TRAITS.items() if dice.random() < odds))
     steps = pick(dice, {"": 4, "full 0": 4, "quota 0": 1, "dark 300": 0.5, "full 0, full 1": 0.5})
-    for number in range(dice.randint(1, 3)):
+    for number in range(dice.choice([1, 1, 2, 2, 2, 3])):
         steps += _begin(dice) if number else ["retry"]
         steps += _trouble(dice) + _move(dice, 0) + _mishap(dice, 0)
         if number and dice.random() < 0.5:
@@ -59,7 +59,10 @@ def _trouble(dice):
     dark, notice = f"dark {dice.choice([100, 400, 400, 9000])}", dice.randint(0, 1)
     ways = {
         "": 3,
-        f"{train}, starve {notice}": 5,
+        f"{train}, starve {notice}": 4,
+        f"{train}, starve {notice}, begin 0, wait {dice.choice([700, 2500])}": 2,
+        f"poll 0, crash 0, wait 700, starve {notice}, retry, begin 0, wait 2500": 0.7,
+        f"{train}, {dark}, polls 0 4": 1.5,
         f"{train}, preempt {notice}": 1,
         f"{train}, {dark}, {dice.choice(['wait 0', 'succeed', 'fail', f'starve {notice}'])}": 3,
         f"poll 0, {dark}, polls 0 {dice.randint(2, 4)}, room {dice.randint(0, 1)}": 3,

@@ -4,7 +4,7 @@ import re
 from itertools import pairwise
 
 from tests.properties.referee import BAD_ENDING, require
-from tests.properties.simulation import Simulation
+from tests.properties.simulation import Simulation, is_to_write
 from tests.properties.workers import After, Asleep, Terminate, Worker
 
 LONGEST_LIFE = 3600 + 1800 + 900
@@ -120,6 +120,16 @@ class Moves(Simulation):
         for _ in range(count):
             self._run(self._aged(age), 400, until=lambda at: isinstance(at, After) and at.is_write)
 
+    def up_to_write(self, age, count):
+        """Make so many writes, and stop before the next. Whatever trains meanwhile succeeds."""
+        for _ in range(count + 1):
+            self._run(self._aged(age), until=is_to_write, finishes=True)
+
+    def prevail(self, age):
+        before = self.counts["writes"]
+        super().prevail(age)
+        self.counts.setdefault("writes to prevail", self.counts["writes"] - before)
+
     def submit(self, age):
         """Run up to the request that makes a job."""
         pattern = r"POST .*/(customJobs|tasks|namespaces/\w+/jobs)$"
@@ -185,6 +195,7 @@ class Moves(Simulation):
             world.skip(max(at.until, at.since + least * (at.until > at.since)) - world.now())
         elif at:
             worker.idle_polls *= not at.is_write
+            self.counts["writes"] += is_to_write(at)
             target = world.target_of(at.call)
             if self._is_cut_off(worker, target):
                 self.counts["calls lost to outages"] += 1
