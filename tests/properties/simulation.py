@@ -227,6 +227,6 @@ def play(service, schedule):
         try:
             simulation.play()
         except Exception as error:
-            error.add_note("\n".join([f"The schedule: {schedule}", *simulation.trace[-1500:]]))
+            error.add_note("\n".join([f"The schedule: {schedule}", *simulation.trace[-400:]]))
             raise
         return simulation

@@ -92,15 +92,20 @@ class Following(JobWatch, kw_only=True):
 
     def _follow(self, status: JobStatus) -> Pending:
         if not self._has_read_gate:
-            # Whoever closed it may have died before it could cancel the job.
             self._has_read_gate = True
-            if why := self.cancel_reason or self._gate.reason():
-                self._close_gate(why)
-                self.cancel_reason, self.cancelled_at = why, self.cancelled_at or clock.now()
-            self.answers_for_it |= not (why or status.is_cancelled)
+            self._take_over(status)
         if status.state is State.QUEUED:
             self._say_if_late()
         return super()._follow(status)
+
+    def _take_over(self, status: JobStatus) -> None:
+        """Whoever closed the gate may have died before it could cancel the job."""
+        why = self.cancel_reason or self._gate.reason()
+        self.answers_for_it |= not (why or status.is_cancelled)
+        has_got_in = why and why.reason in GIVES_WAY and status.state is State.RUNNING
+        if why and not has_got_in:
+            self._close_gate(why)
+            self.cancel_reason, self.cancelled_at = why, self.cancelled_at or clock.now()
 
     def _say_if_late(self) -> None:
         late_at = self.turn.late_at

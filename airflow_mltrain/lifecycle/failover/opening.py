@@ -91,6 +91,9 @@ class Opening:
         except (BadArgument, UnreadableJob) as error:
             raise named(target.name, error) from None
         except (Refused, TrainingFailed) as error:
+            # The winner of a race may even have used the lease up.
+            if not self._is_still_ours():
+                raise _Overtaken from None
             if (failure := as_failure(error)).reason not in GIVES_WAY:
                 raise
             return structs.replace(self._turn(), passed_over=without_secrets(failure))

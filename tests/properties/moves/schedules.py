@@ -12,8 +12,8 @@ FLEETS = {
     "batch+us": 7,
     "us+batch": 4,
     "unseen+us": 9,
-    "us+unseen+europe": 6.5,
-    "kubernetes+us": 1.5,
+    "us+unseen+europe": 7,
+    "kubernetes+us": 1,
 }
 TRAITS = {
     "deferred": 0.4,

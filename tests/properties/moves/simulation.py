@@ -3,9 +3,11 @@
 import re
 from itertools import pairwise
 
+from greenlet import GreenletExit
+
 from tests.properties.referee import BAD_ENDING, require
 from tests.properties.simulation import Simulation, is_to_write
-from tests.properties.workers import After, Asleep, Terminate, Worker
+from tests.properties.workers import After, Asleep, Crash, Terminate, Worker
 
 LONGEST_LIFE = 3600 + 1800 + 900
 """The longest wait, `max_runtime`, and the times to send a job and to stop it."""
@@ -18,16 +20,23 @@ class MovingWorker(Worker):
 
     woke = 0.0
     idle_polls = 0
+    is_killed = False
 
     def pause(self, at):
+        """One that has been killed makes no call while its stack unwinds."""
+        if self.is_killed:
+            raise Crash
         try:
             return super().pause(at)
+        except (Crash, GreenletExit):
+            self.is_killed = not self._trigger
+            raise
         except Terminate:
             if self._trigger:
                 raise
         self.is_terminated = True
         self._task.on_kill()
-        return super().pause(at)
+        return self.pause(at)
 
 
 class Moves(Simulation):

@@ -74,6 +74,20 @@ def test_a_job_that_trains_on_a_dark_target_is_waited_for_and_its_result_taken(s
     assert places(played) == ["us"]
 
 
+def test_a_job_that_enters_just_as_its_gate_is_closed_trains_to_its_end(story):
+    closing = "full 0, retry, poll 0, dark 9000, up_to_write 0 0"
+    assert places(story(f"us+europe | {closing}, room 0, wait 40, polls 0 3")) == ["us"]
+
+
+def test_a_worker_whose_lease_the_winner_of_a_race_has_ended_takes_the_result(story):
+    story("unseen+us | retry, up_to_write 0 2, step 0 1, double, prevail 0, prevail 0")
+
+
+def test_a_lease_whose_worker_died_before_the_turn_was_written_has_no_node(story):
+    played = story("unseen+us | retry, up_to_write 0 2, step 0 1, crash 0, relist 1 1")
+    assert played.counts["empty leases left to expire"] == 1
+
+
 def test_a_job_that_is_killed_on_a_dark_target_is_live_until_its_limit(story):
     played = story("us+europe spot | retry, begin 0, dark 90000, starve 0, prevail 0")
     first, second = played.world.jobs
