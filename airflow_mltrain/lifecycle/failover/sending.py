@@ -10,7 +10,7 @@ from airflow_mltrain.model.route import Route, Target, named
 from airflow_mltrain.model.status import Failure
 
 from ..submit import submit_as
-from ..waiting import LONGEST_OUTAGE_ON_A_WORKER, stop_quietly
+from ..waiting import LONGEST_OUTAGE_ON_A_WORKER
 from .turns import Turn
 from .watch import TurnWatch, patience
 
@@ -21,7 +21,6 @@ def send(route: Route, turn: Turn) -> TurnWatch:
     try:
         return _submitted(route, turn, target, turn.send_by)
     except BadArgument as error:
-        stop_quietly(watch_of(route, turn).abandon)
         raise named(target.name, error) from None
     except (Refused, TrainingFailed) as error:
         is_refused = not isinstance(error.__cause__, Unavailable)

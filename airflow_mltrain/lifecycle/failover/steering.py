@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from airflow_mltrain.config.connections import without_masked
 from airflow_mltrain.config.lookups import doubting
 from airflow_mltrain.model import clock
-from airflow_mltrain.model.errors import Reason, Refused, TrainingFailed, Unavailable
+from airflow_mltrain.model.errors import BadArgument, Reason, Refused, TrainingFailed, Unavailable
 from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.route import Route
 from airflow_mltrain.model.status import Failure, Usage
@@ -153,7 +153,14 @@ class Steering:
         return self._send(turn) if turn and turn.handle else None
 
     def _send(self, turn: Turn) -> Wait | None:
-        watch = sending.send(self._route, turn)
+        try:
+            watch = sending.send(self._route, turn)
+        except BadArgument:
+            watch = sending.watch_of(self._route, turn)
+            # Only we know that no request is on its way, and a later try would wait for one.
+            if stop_quietly(watch.abandon) and not watch.handle.job.id:
+                self._ledger.end(turn.number, Outcome(ended=clock.now(), sequel="stay"), None)
+            raise
         if self._is_killed() or self._ledger.outcome(turn):
             # While the request was on its way, the task has ended or gone on without this job.
             stop_quietly(watch.abandon)

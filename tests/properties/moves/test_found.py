@@ -8,6 +8,7 @@ import json
 import pytest
 
 from airflow_mltrain.config.connections import mask
+from tests.properties.moves.fleet import Fleet
 from tests.properties.schedules import Schedule
 from tests.properties.simulation import play
 
@@ -141,3 +142,16 @@ def test_a_secret_that_a_service_repeats_is_not_stored(story, service, monkeypat
     stored.append(json.dumps(played.first._instance.deferrals).encode())
     assert sum(b"No: ***" in each for each in stored) >= 3
     assert not any(secret.encode() in each for each in stored)
+
+
+def test_a_submit_that_is_refused_as_a_mistake_holds_up_no_later_try(story, monkeypatch):
+    training, mistakes = Fleet.training, iter([{"overrides": {"requiredSlots": 4}}])
+    monkeypatch.setattr(
+        Fleet, "training", lambda fleet, **given: training(fleet, **given, **next(mistakes, {}))
+    )
+
+    played = story("unseen+us | relist 0 1, retry, polls 0 5, clear")
+
+    assert "requiredSlots" in str(played.first.error)
+    [job] = played.world.jobs
+    assert job.start.began - played.first.woke < 200

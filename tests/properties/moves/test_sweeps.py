@@ -42,7 +42,6 @@ def test_a_crash_in_a_move_breaks_no_promise(service):
 def test_a_fault_before_or_after_any_write_of_a_move_breaks_no_promise(service, story, fault):
     counts = sweep(service, STORIES[story], FAULTS[fault], every=1)
     assert counts["moves"]
-    print(counts["schedules"], "schedules")
 
 
 @pytest.mark.parametrize(
@@ -55,4 +54,3 @@ def test_a_fault_before_or_after_any_write_of_a_move_breaks_no_promise(service, 
 def test_a_task_that_is_stopped_in_a_move_leaves_nothing(service, story, every):
     counts = sweep(service, STORIES[story], "terminate 0, polls 0 4, quiet", every)
     assert counts["terminations"] == counts["schedules"]
-    print(counts["schedules"], "schedules")
