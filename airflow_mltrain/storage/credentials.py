@@ -160,7 +160,7 @@ def storage_credentials(
 def _azure(connection: "Connection", extra: dict[str, Any], url: Url) -> AzureCredentials:
     """Follows the order in which the Azure provider's WasbHook tries the fields."""
     if text := extra.get("connection_string"):
-        return _from_connection_string(text)
+        return replace(_from_connection_string(text), conn_id=connection.conn_id)
     sas_token, tenant_id = extra.get("sas_token"), extra.get("tenant_id")
     host = extra.get("account_url") or connection.host
     if sas_token and sas_token.startswith(("https://", "http://")):

@@ -19,7 +19,7 @@ def migration(tmp_path_factory):
     from tests.chaos.postgres import run_postgres
 
     with run_postgres() as database, ThreadPoolExecutor(1) as thread:
-        dags = [HERE / "dags/everywhere.py", HERE / "dags/trainers"]
+        dags = [HERE / "dags" / name for name in ("everywhere.py", "moving.py", "trainers")]
         airflow = Deployment(tmp_path_factory.mktemp("airflow"), dags, database)
         yield airflow, thread.submit(airflow.command, "db", "migrate")
 

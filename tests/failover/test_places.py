@@ -1,16 +1,23 @@
 """The places that a task names mean the same whichever target runs it."""
 
 import json
+from pathlib import Path
 
 import pytest
 from obstore import get
 
 from airflow_mltrain import Input, PreviousOutput, Train, TrainingFailed
+from airflow_mltrain.launcher.protocol import paths
 from airflow_mltrain.lifecycle.failover import carrying
+from airflow_mltrain.lifecycle.failover.gate import Gate
 from airflow_mltrain.lifecycle.failover.ledger import Ledger
-from airflow_mltrain.lifecycle.failover.sites import open_record
-from airflow_mltrain.lifecycle.failover.turns import Standing
-from airflow_mltrain.model.errors import BadArgument, Refused
+from airflow_mltrain.lifecycle.failover.sites import open_record, site_of
+from airflow_mltrain.lifecycle.failover.turns import Standing, Turn
+from airflow_mltrain.lifecycle.handle import JobHandle
+from airflow_mltrain.model.errors import BadArgument, Reason, Refused
+from airflow_mltrain.model.launch import Launch
+from airflow_mltrain.model.naming import JobIdentity
+from airflow_mltrain.model.status import Failure, JobRef
 from airflow_mltrain.storage.staging.bucket import Bucket
 from airflow_mltrain.targets import AzureBatch, Kubernetes, Local, Vertex
 from airflow_mltrain.testing import render
@@ -20,6 +27,7 @@ IN_THE_CLOUD = {"image": "python:3.12", "storage": "gs://ml/runs", "command": ["
 BATCH = AzureBatch(machine="Standard_D2s_v3", storage="abfs://ml/runs")
 ON_A_MOUNT = AzureBatch(compute="team", storage="/mnt/batch/tasks/fsmounts/runs")
 ON_A_CLAIM = Kubernetes(storage="pvc://shared/runs", namespace="ml")
+NOTHING_YET = Standing(began=0, waiting_since=0)
 TRAINER = """
 import os, pathlib, sys
 saved = pathlib.Path(os.environ["MLTRAIN_CHECKPOINT_DIR"], "count")
@@ -39,6 +47,15 @@ def route(targets, **arguments):
     operator = Train(task_id="train", targets=targets, **IN_THE_CLOUD | arguments)
     context = TaskInstance().context(operator)
     return context["task"].route(context)
+
+
+def gate_of(target, sequence):
+    """That of a job which its service has never shown."""
+    spec = target.spec
+    identity = JobIdentity(spec.task.key, sequence, spec.generation, spec.digest)
+    about = {"generation": spec.generation.label, "target_id": target.id, "target": target.name}
+    turn = Turn(number=sequence, began=0, standing=NOTHING_YET, site=site_of(target), **about)
+    return Gate(turn, JobHandle.of(Launch(spec, identity), JobRef({}, "", identity)))
 
 
 def contents(server, url):
@@ -147,7 +164,9 @@ def test_work_counts_for_the_deadline_only_if_it_can_reach_the_last_target(
 
 
 @pytest.mark.parametrize("name", ["s3", "azurite", "vertex"])
-def test_the_record_opens_with_a_connection_that_only_a_target_names(request, monkeypatch, name):
+def test_the_record_and_the_gate_open_with_a_connection_that_only_a_target_names(
+    request, monkeypatch, name
+):
     server = request.getfixturevalue(name)
     if name == "vertex":
         monkeypatch.setenv("AIRFLOW_CONN_OWN", json.dumps(server.connection()))
@@ -163,6 +182,15 @@ def test_the_record_opens_with_a_connection_that_only_a_target_names(request, mo
 
     assert [store.create("turn", it) for it in (b"1", b"2")] == [True, False]
     assert (store.read("turn"), store.read("other")) == (b"1", None)
+    training, waiting = (gate_of(made.targets[1], sequence) for sequence in (1, 2))
+    store.write(
+        paths.gate(made.first.generation.token, f"{made.first.task.key}-1", "entered"), b"1"
+    )
+    why = Failure(Reason.UNREACHABLE, "It does not answer.")
+    assert [(it.shuts_out(why), it.reason()) for it in (training, waiting)] == [
+        (False, None),
+        (True, why),
+    ]
 
 
 def test_a_server_that_ignores_the_condition_is_refused(gcs):
@@ -223,13 +251,26 @@ def test_an_output_that_cannot_be_copied_fails_the_try_and_says_where_it_is(
     assert not is_final(failure.value)
 
 
+def test_a_worker_from_before_a_clear_leaves_output_uri_alone(local_root, s3):
+    own = {"storage": s3.new_url(), "storage_conn_id": s3.conn_id}
+    made = route([Local(), Kubernetes()], output_uri=f"{own['storage']}/out", **own)
+    site = site_of(made.targets[0])
+    (output := Path(site.record, paths.output(made.first.generation.token))).mkdir(parents=True)
+    (output / "model").write_text("old")
+
+    with pytest.raises(Refused, match="was cleared"):
+        carrying.deliver(made, site, {"output_uri": str(output)}, lambda: False)
+
+    assert contents(s3, own["storage"]) == {}
+
+
 def test_an_output_uri_that_cannot_be_written_is_found_before_the_training(local_root, s3):
     own = {"storage": s3.new_url(), "storage_conn_id": s3.conn_id}
     place = f"{own['storage']}/a{'/long' * 300}"
     made = route([Local(), Kubernetes()], output_uri=place, **own)
 
     with pytest.raises(Refused, match="Cannot write s3://"):
-        carrying.carry(made, Standing(began=0, waiting_since=0), made.targets[0], lambda: True)
+        carrying.carry(made, NOTHING_YET, made.targets[0], lambda: True)
 
 
 def test_each_run_goes_on_from_a_checkpoint_uri_that_its_target_cannot_reach(beside_a_cloud, s3):

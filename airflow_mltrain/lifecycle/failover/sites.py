@@ -84,8 +84,10 @@ def site_of(target: Target) -> Site:
     if not (spec.records and is_readable(target)):
         return Site(target.id, None)
     url = as_on_node(spec, spec.records)
-    conn_id = credentials_for(spec, url).conn_id if url.is_bucket else None
-    return Site(target.id, str(url), conn_id or None)
+    if not url.is_bucket:
+        return Site(target.id, str(url))
+    # With none, the default connection would open a container of that name in another account.
+    return Site(target.id, str(url), credentials_for(spec, url).conn_id or spec.conn_id)
 
 
 def _credentials(route: Route, url: Url) -> Credentials:

@@ -25,9 +25,7 @@ from .work import to_checkpoint_uri
 log = logging.getLogger(__name__)
 
 
-def deliver(
-    route: Route, site: Site, result: Json, is_wanted: Callable[[], bool] = lambda: True
-) -> Json:
+def deliver(route: Route, site: Site, result: Json, is_wanted: Callable[[], bool]) -> Json:
     """Put the output where the user asked, and give the result that says so. Idempotent."""
     if not (stored := result["output_uri"]):
         return result

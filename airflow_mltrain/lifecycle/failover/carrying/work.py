@@ -35,12 +35,8 @@ _SHORTEST_WAIT = 30.0
 _PATIENCE_AFTER_A_FAILURE = 60.0
 
 
-def carry(
-    route: Route, standing: Standing | Site | None, to: Target, is_wanted: Callable[[], bool]
-) -> None:
+def carry(route: Route, standing: Standing, to: Target, is_wanted: Callable[[], bool]) -> None:
     """Give the target the newest whole checkpoint, and the curves. Idempotent."""
-    if not isinstance(standing, Standing):
-        standing = Standing(began=0, waiting_since=0, holder=standing)
     holder, here = standing.holder, site_of(to)
     has_moved = holder and (holder.record, holder.conn_id) != (here.record, here.conn_id)
     if has_moved or _is_scattered(route, standing) or _left_to_us(route, to):
