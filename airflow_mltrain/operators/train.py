@@ -1,12 +1,13 @@
 """`Train`."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Unpack
 
 from airflow.sdk import Context
 
-from airflow_mltrain.model import gpus
+from airflow_mltrain.model import clock, gpus
 from airflow_mltrain.model.errors import BadArgument, TrainingFailed
 from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.spec import JobSpec
@@ -24,7 +25,10 @@ from .types import Parse
 if TYPE_CHECKING:
     from airflow_mltrain.lifecycle.failover.steering import Steering
     from airflow_mltrain.lifecycle.lineage import Sources
+    from airflow_mltrain.lifecycle.waiting import Poller
     from airflow_mltrain.model.route import Route
+
+log = logging.getLogger(__name__)
 
 
 class Train(TrainingOperator):
@@ -109,8 +113,19 @@ class Train(TrainingOperator):
         if not self.route(context).record:
             return super().after_wait(value, context)
         error = self.conclude(value, context) if "outcome" in value else None
+        if error and self._defers():
+            _repeat_the_end(value["outcome"], error)
         self._steering(context).take(value, error)
         return self._next(context)
+
+    def pause(self, poller: "Poller", seconds: float, context: Context) -> None:
+        from airflow_mltrain.lifecycle.failover.waits import LeaseEnd
+
+        # Each deferral empties the triggerer's file of the task's log, which has the job's lines.
+        if isinstance(poller.wait, LeaseEnd):
+            clock.sleep(seconds)
+        else:
+            super().pause(poller, seconds, context)
 
     @fails_fast
     def wait_again(self, context: Context) -> Any:
@@ -201,6 +216,15 @@ class Train(TrainingOperator):
             raise ending
         self._result = ending
         return publish_result(ending, context)
+
+
+def _repeat_the_end(stored: Json, error: TrainingFailed) -> None:
+    """On the worker, since the next deferral takes the triggerer's lines out of the log."""
+    from airflow_mltrain.lifecycle.failover.turns import Outcome
+
+    outcome = Outcome.read(stored)
+    if outcome.sequel != "stop" and (job := outcome.job):
+        log.info("The job on %s has ended. %s: %s", job.target, error.reason, error.message)
 
 
 def _abandon(route: "Route") -> None:

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -59,6 +60,7 @@ def until_both_stand_still_on_a_checkpoint(run, start):
         return since and all(it in since[0] for it in ("standing still", "Stored checkpoint"))
 
     eventually(lambda: all(map(is_there, TASKS)), PATIENCE, 1, f"start {start}")
+    return {task: run.log(task) for task in TASKS}
 
 
 @pytest.mark.slow
@@ -73,7 +75,8 @@ def test_a_training_that_loses_its_nodes_in_two_clouds_ends_in_the_third(
     until_both_stand_still_on_a_checkpoint(run, 1)
     node.disconnect()
     node.stop()
-    until_both_stand_still_on_a_checkpoint(run, 2)
+    # Airflow keeps only the lines of a task's latest deferral.
+    earlier = until_both_stand_still_on_a_checkpoint(run, 2)
     vertex.no_capacity = True
     for job in (preempted := vertex.live):
         job.preempt(grace=0)
@@ -84,10 +87,13 @@ def test_a_training_that_loses_its_nodes_in_two_clouds_ends_in_the_third(
         result, shown, log = run.xcom(task), run.xcom(task, "mltrain_progress"), run.log(task)
         print(*log, sep="\n")
         assert (result["target"], result["attempts"], run.task(task)["try_number"]) == (2, 3, 1)
-        resumed = [int(line.split()[-1]) for line in log if "resuming after epoch" in line]
+        said = {*earlier[task], *log}
+        resumed = sorted({*map(int, re.findall(r"resuming after epoch (\d+)", "\n".join(said)))})
+        for cause in ("It got no node in 15 s", "Resources are insufficient"):
+            assert any(cause in line for line in log)
         assert len(resumed) == 2
         assert 0 < resumed[0] < resumed[1]
-        assert (result["warnings"], [it for it in log if "other data" in it]) == ([], [])
+        assert (result["warnings"], [it for it in said if "other data" in it]) == ([], [])
 
         bucket, _, folder = result["output_uri"].removeprefix("s3://").partition("/")
         model = s3.client(bucket).get(f"{folder}/model.joblib").bytes()
