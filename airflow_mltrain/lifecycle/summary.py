@@ -46,7 +46,7 @@ class Summary:
         self._record = TaskRecord(handle.open_backend, handle.job)
         self._logged, self._logged_curves = logged or Activity(), logged_curves or Curves()
         self._stored = Activity()
-        self._next_read = 0.0
+        self._next_read = self._seen_running = 0.0
         self._own = entries.new_entry(handle, handle.job.identity)
         self._told_earlier = earlier
         self._earlier = earlier or []
@@ -73,7 +73,7 @@ class Summary:
     def seconds_seen(self) -> float:
         """How long the job ran, by our looks and its launcher's word, and not by its service's."""
         activity, _ = self._activity_and_curves()
-        return entries.as_left(self.entry, activity).run_seconds
+        return max(entries.as_left(self.entry, activity).run_seconds, self._seen_running)
 
     @property
     def seconds_saved(self) -> float | None:
@@ -114,6 +114,8 @@ class Summary:
 
     def see(self, status: JobStatus) -> None:
         self._own = entries.as_seen(self._own, status)
+        if status.state is State.RUNNING:
+            self._seen_running = self._own.seconds_until(clock.now())
         self._fields = {"state": status.state.value, "detail": status.detail}
 
     def see_end(self, ending: Ending, failure: Failure | None, log_tail: str = "") -> None:

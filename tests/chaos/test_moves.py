@@ -108,7 +108,7 @@ def test_a_training_that_loses_its_nodes_in_two_clouds_ends_in_the_third(
         assert min(seconds) > 1
         assert [result["cost"], shown["cost"]] == pytest.approx([cost, cost], abs=0.01)
         [billed] = [job.node_seconds for job in preempted if task in job.message.display_name]
-        assert seconds[1] == pytest.approx(billed, abs=10)
+        assert seconds[1] == pytest.approx(billed, abs=4)
         on_batch += seconds[2]
 
     assert on_batch == pytest.approx(clouds.batch.node_seconds - billed_before, abs=10)
