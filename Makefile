@@ -29,6 +29,7 @@ bench: .venv/has-dev servers
 chaos: .venv/has-dev servers
 	MLTRAIN_TESTS_REQUIRE_SERVERS=1 $(BIN)/pytest -m "not live" --verbose tests/chaos
 	MLTRAIN_TESTS_REQUIRE_SERVERS=1 MLTRAIN_SCHEDULES=1000 $(BIN)/pytest tests/properties
+	MLTRAIN_TESTS_REQUIRE_SERVERS=1 $(BIN)/pytest tests/properties/moves -m slow
 
 deployment: .venv/has-dev servers $(DEPLOYMENT)/has-servers deployment-installs
 	MLTRAIN_TESTS_REQUIRE_SERVERS=1 $(BIN)/pytest --verbose --timeout 1500 tests/deployment

@@ -126,6 +126,15 @@ def test_only_the_clock_turns_the_job_to_the_sure_target(train, full, trace, tas
     assert any(line.startswith("Turning to the sure target") for line in task_log)
 
 
+def test_a_target_that_the_money_does_not_reach_for_is_named(train, trace, task_log):
+    listed = [free("dear", price_per_hour=900), free(price_per_hour=1), free(price_per_hour=4)]
+
+    run(train(listed, expected_runtime="8h", finish_within="12h", max_cost=60))
+
+    assert trace.read_text().split() == ["free"]
+    assert any("max_cost leaves too little for targets[0] " in line for line in task_log)
+
+
 def test_a_deadline_that_cannot_be_met_is_said_and_the_training_goes_on(train, trace, task_log):
     result = run(train([free("spot"), free("sure")], expected_runtime=600, finish_within=0.01))
 

@@ -79,6 +79,12 @@ READERS = {
     "progress in brief": "lifecycle.progress:Progress",
     "training result with best metrics": "model.results:Result",
     "a job's sources": "lifecycle.lineage:Sources",
+    "turn": "lifecycle.failover.turns:Turn",
+    "outcome of a turn that gave way": "lifecycle.failover.turns:Outcome",
+    "outcome of a success": "lifecycle.failover.turns:Outcome",
+    "training result with a target": "model.results:Result",
+    "whereabouts": "lifecycle.failover.whereabouts:Whereabouts",
+    "place of a single target": "lifecycle.failover.whereabouts:Place",
 }
 
 
@@ -301,7 +307,7 @@ def test_every_format_and_every_wait_has_a_sample():
         name = ".".join(file.relative_to(root.parent).with_suffix("").parts)
         if "\nclass " in file.read_text() and not name.startswith("airflow_mltrain.ui."):
             importlib.import_module(name.removesuffix(".__init__"))
-    bases = {"Handle", "ResourceHandle", "_ResourceWait"}
+    bases = {"Following", "Handle", "ResourceHandle", "_ResourceWait"}
     sampled = {*map(reader, FORMATS), *(type(Poller.from_json(it).wait) for it in WAITS.values())}
 
     found = {*descendants(Format), *descendants(Wait)}

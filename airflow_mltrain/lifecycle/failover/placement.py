@@ -85,7 +85,7 @@ def choose(terms: Terms, standing: Standing, now: float) -> Go | Rest | Failure:
     if (lost := standing.history.preemptions) > terms.max_preemptions:
         message = f"It lost its nodes {lost} time(s), which is more than max_preemptions allows."
         return Failure(Reason.PREEMPTED, message)
-    offers, money, leave_at = _open_offers(terms, standing, now)
+    offers, money, leave_at = open_offers(terms, standing, now)
     if not offers:
         message = f"What is left of max_cost, {max(0.0, money):.2f}, pays for no further job."
         return Failure(Reason.BUDGET, message, retryable=False)
@@ -108,7 +108,7 @@ def choose(terms: Terms, standing: Standing, now: float) -> Go | Rest | Failure:
     return Go(offer, try_for, money if terms.max_cost else None, leave_at)
 
 
-def _open_offers(
+def open_offers(
     terms: Terms, standing: Standing, now: float
 ) -> tuple[list[Offer], float, float | None]:
     """Give those that may have the job now, what they may spend, and until when that holds."""

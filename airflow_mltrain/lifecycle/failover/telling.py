@@ -9,7 +9,7 @@ from airflow_mltrain.model.status import Failure
 from airflow_mltrain.model.terminal import only_colours
 from airflow_mltrain.model.units import show_duration
 
-from .placement import Go, Terms
+from .placement import Go, Terms, open_offers
 from .turns import Standing
 
 log = logging.getLogger(__name__)
@@ -26,8 +26,8 @@ def tell_of_the_next(route: Route, terms: Terms, standing: Standing, go: Go) -> 
     is_sure = go.offer == terms.sure
     start = f"Turning to the sure target, {target.name}" if is_sure else f"Trying {target.name}"
     parts = [f"{start}, for up to {show_duration(go.try_for)}." if go.try_for else f"{start}."]
-    if is_sure and now < terms.late_at(standing) - terms.margin:
-        parts.append("Beside its share of max_cost, too little is left for any other.")
+    if too_dear := _too_dear(route, terms, standing, now):
+        parts.append(f"max_cost leaves too little for {', '.join(too_dear)}.")
     if left := _what_is_left(terms, standing, now):
         parts.append(f"Left: {', '.join(left)}.")
     if go.leave_at:
@@ -45,6 +45,14 @@ def lateness(route: Route, standing: Standing, ended: float) -> list[str]:
     """For the result's warnings."""
     late = ended - standing.began - (route.finish_within or float("inf"))
     return [f"The training ended {show_duration(late)} after finish_within."] if late > 0 else []
+
+
+def _too_dear(route: Route, terms: Terms, standing: Standing, now: float) -> list[str]:
+    offers, _, leave_at = open_offers(terms, standing, now)
+    if terms.sure and not leave_at and now < terms.late_at(standing) - terms.margin:
+        offers = [terms.sure]  # Its turn has come early, since it alone can be paid for.
+    open_ids = {each.id for each in (*offers, terms.sure) if each}
+    return [str(each.name) for each in route.targets if each.id not in open_ids]
 
 
 def _what_is_left(terms: Terms, standing: Standing, now: float) -> list[str]:
