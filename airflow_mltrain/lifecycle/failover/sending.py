@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from msgspec import structs
 
@@ -24,9 +25,7 @@ def send(route: Route, turn: Turn) -> TurnWatch:
         raise named(target.name, error) from None
     except (Refused, TrainingFailed) as error:
         is_refused = not isinstance(error.__cause__, Unavailable)
-        return structs.replace(
-            watch_of(route, turn), unsent=as_failure(error), is_refused=is_refused
-        )
+        return watch_of(route, turn, unsent=as_failure(error), is_refused=is_refused)
 
 
 def attach(route: Route, turn: Turn) -> TurnWatch:
@@ -37,16 +36,17 @@ def attach(route: Route, turn: Turn) -> TurnWatch:
     return watch_of(route, turn)
 
 
-def watch_of(route: Route, turn: Turn) -> TurnWatch:
-    assert turn.handle
+def watch_of(route: Route, turn: Turn, **known: Any) -> TurnWatch:
+    """`known` are further fields. The oldest msgspec cannot `replace` those of a wait."""
+    known.setdefault("handle", turn.handle)
     try_number = route.first.generation.try_number
     return TurnWatch(
-        handle=turn.handle,
         turn=turn,
         patience=patience_in(route, turn.try_for),
         try_number=try_number,
         answers_for_it=turn.of_generation.try_number >= try_number,
         is_wanted=route.find(turn.target_id) is not None,
+        **known,
     )
 
 
@@ -76,4 +76,4 @@ def _submitted(route: Route, turn: Turn, target: Target, send_by: float) -> Turn
     if not (found := submit_as(spec, watch.handle.job.identity, send_by, watch.patience)):
         return watch
     handle = structs.replace(watch.handle, stored_job=found[0].stored_job)
-    return structs.replace(watch, handle=handle, was_seen_live=found[1])
+    return watch_of(route, turn, handle=handle, was_seen_live=found[1])

@@ -99,8 +99,9 @@ class Steering:
             if not is_cleared:
                 return sending.attach(self._route, turn)
             log.info("Stopping the job from before the clear, on %s.", turn.target)
-            watch = sending.watch_of(self._route, turn)
-            return replace(watch, cancel_reason=_CLEARED, cancelled_at=clock.now())
+            return sending.watch_of(
+                self._route, turn, cancel_reason=_CLEARED, cancelled_at=clock.now()
+            )
         if turn.lease:
             if not (usage := self._ledger.lease_usage(turn)):
                 waits = 0.0 if outcome.is_stray else patience(turn.try_for)

@@ -4,8 +4,6 @@ import logging
 from contextlib import suppress
 from functools import partial
 
-from msgspec.structs import replace
-
 from airflow_mltrain import backends
 from airflow_mltrain.config.lookups import doubting
 from airflow_mltrain.model import clock
@@ -103,7 +101,7 @@ def _end_last_turn(route: Route, ledger: Ledger) -> None:
     if not turn or ledger.outcome(turn) or route.first.generation.precedes(turn.of_generation):
         return
     log.warning("Stopping the earlier job, on %s. %s", turn.target, _MOVED.message)
-    watch = replace(watch_of(route, turn), cancel_reason=_MOVED, cancelled_at=clock.now())
+    watch = watch_of(route, turn, cancel_reason=_MOVED, cancelled_at=clock.now())
     poller = Poller(watch, _POLL_INTERVAL)
     while not isinstance(pause := poller.poll(), Done):
         clock.sleep(pause)
