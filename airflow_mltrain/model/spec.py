@@ -31,6 +31,11 @@ POOL_SETTINGS = (
     "overrides",
 )
 """The arguments that describe a pool, and not one run's lease on it."""
+SET_BY_TRAIN = {
+    *("target", "task_digest", "wanted_gpu", "wants_spot"),
+    *("is_strict", "has_gate", "ends_by"),
+}
+"""The fields of a `JobSpec` that no argument fills, since a subclass may have one of that name."""
 WIND_DOWN = 60.0
 """Seconds, after the grace period, in which the launcher stores the last checkpoint."""
 REACTION_TIME = 30.0
@@ -125,8 +130,9 @@ class JobSpec(Generic[Placement]):
     is_strict: bool = False
     """Whether it must not run without what it asks for, as on a target and unlike on a laptop."""
     has_gate: bool = False
+    """Whether Airflow may shut the job out, and start another elsewhere."""
     ends_by: float | None = None
-    """These two are the `Plan`'s."""
+    """When the launcher stops it, since Airflow may then start another without seeing it end."""
 
     @property
     def digest(self) -> str:

@@ -77,8 +77,6 @@ class JobStatus:
     """When it got its nodes, if the service says."""
     waits_its_turn: bool = False
     """Whether it is queued behind other work on a pool of ours, as most of a sweep is."""
-    has_nodes_coming: bool = False
-    """Whether it is queued only until nodes have started that the service has found for it."""
     has_setup_log: bool = False
     """Whether a queued job has a log that tells why it waits, and that a cancel would delete."""
     report_loss: str = ""
@@ -88,6 +86,8 @@ class JobStatus:
     """
     clock_skew: float = 0.0
     """How far the service's clock, which gave these times, is ahead of ours."""
+    has_nodes_coming: bool = False
+    """Whether it is queued only until nodes have started that the service has found for it."""
 
     @property
     def now(self) -> float:

@@ -87,14 +87,14 @@ class BatchTarget(SubmitBatchTask):
             return super().adapt(given)
         return {"conn_id": given.get("conn_id", DEFAULT_CONN_ID)}
 
-    def adapted(self, context: Context, **further: Any) -> dict[str, Any]:
+    def _adapted(self, context: Context, **further: Any) -> dict[str, Any]:
         """A stand-in for its own lease lets the job be checked against the pool's mounts."""
         from airflow_mltrain.backends.azure.batch.pool_request import PoolPlan
 
-        given = super().adapted(context, **further)
+        given = super()._adapted(context, **further)
         if "compute" in given:
             return given
-        given["own_pool"] = fields = _pool_for(given)
+        given["pool_per_job"] = fields = _pool_for(given)
         task, now = task_ref(context), generation(context)
         pool = PoolSpec(task=task, generation=now, conn_id=given["conn_id"], **fields)
         # A named pool may have mounts that this target does not mention.
@@ -103,9 +103,6 @@ class BatchTarget(SubmitBatchTask):
         lease = pool.lease_named("<its-own-lease>-1", pool.name or "<its-own-pool>", seconds)
         notes = {"account": pool.account, "mounts": mounts}
         return given | {"placement": structs.replace(lease, notes=notes, ends_by_budget=False)}
-
-    def own_pool(self, given: Mapping[str, Any]) -> dict[str, Any] | None:
-        return given.get("own_pool")
 
 
 def _pool_for(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from airflow_mltrain.model.errors import BadArgument
 from airflow_mltrain.model.inputs import argument_of
 from airflow_mltrain.model.money import Price
 from airflow_mltrain.model.naming import Generation, TaskRef
-from airflow_mltrain.model.spec import JobSpec, Lease, fields_of
+from airflow_mltrain.model.spec import SET_BY_TRAIN, JobSpec, Lease, fields_of
 from airflow_mltrain.model.units import show_duration
 from airflow_mltrain.model.urls import Url
 
@@ -39,7 +39,7 @@ def build(
     backend: str,
     ship: Callable[[dict[str, Any]], dict[str, Any]] = ship,
 ) -> JobSpec:
-    values = fields_of(JobSpec, given)
+    values = fields_of(JobSpec, {name: given[name] for name in given.keys() - SET_BY_TRAIN})
     values.update(inputs.spec_fields(given.get("inputs", {})))
     values["limits_its_turn"] = "max_queue_time" in given
     values["launcher"] = _uses_launcher(given)

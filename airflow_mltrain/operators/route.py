@@ -115,15 +115,22 @@ class _Builder:
         with naming(name):
             chosen = self._chosen(written)
             operator = self._operator(written, chosen)
-            given = operator.adapted(self._context, **chosen)
+            given = operator._adapted(self._context, **chosen)
             given.setdefault("conn_id", operator.DEFAULT_CONN_ID)
-            given |= self._strict_terms(given, chosen)
+            given |= self._strict_arguments(given)
             task, now = task_ref(self._context), generation(self._context)
             spec = job_spec.build(given, task, now, backend, self._ship)
+            spec = replace(
+                spec,
+                target=name,
+                wanted_gpu=chosen.get("gpu_type"),
+                wants_spot=chosen.get("spot"),
+                is_strict=not self._is_overridden,
+            )
             strictness.check_variables(spec)
             if (price := chosen.get("price_per_hour")) is not None:
                 spec = replace(spec, price=Price.fixed(price))
-            pool = _pool(operator.own_pool(given), spec)
+            pool = _pool(given.get("pool_per_job"), spec)
             if self.max_cost and (spec.price.ceiling if spec.price else not pool):
                 job_spec.check_budget(spec := replace(spec, max_cost=self.max_cost))
         if backend == LOCAL:
@@ -131,7 +138,6 @@ class _Builder:
             self.unused += [each for each in unused if given.get(each)]
         same = fingerprint(json.dumps(written, sort_keys=True, default=str))
         self._seen[same] += 1
-        spec = replace(spec, target=name)
         return Target(f"{same}-{self._seen[same]}", name, spec, pool, chosen.get("try_for"))
 
     def _chosen(self, written: Written) -> dict[str, Any]:
@@ -160,10 +166,9 @@ class _Builder:
         vars(operator).update({name: values.get(name) for name in kind.ARGUMENTS})
         return operator
 
-    def _strict_terms(self, given: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
-        terms: dict[str, Any] = {"wanted_gpu": chosen.get("gpu_type")}
-        terms |= {"wants_spot": chosen.get("spot"), "is_strict": not self._is_overridden}
-        if "gpu_type" in chosen and not given.get("gpus") and "machine" not in given:
+    def _strict_arguments(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        terms: dict[str, Any] = {}
+        if "gpu_type" in given and not given.get("gpus") and "machine" not in given:
             terms["gpus"] = 1
         if isinstance(getattr(self._task, "command", None), str) and "command" in self._given:
             terms["command"] = strictness.in_a_strict_shell(given["command"])

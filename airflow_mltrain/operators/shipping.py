@@ -12,7 +12,7 @@ from airflow_mltrain.model.urls import Url
 log = logging.getLogger(__name__)
 
 
-def spec_fields(given: dict[str, Any], is_strict: bool) -> dict[str, Any]:
+def spec_fields(given: dict[str, Any], is_strict: bool = False) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     code, requirements, warnings = given.get("code"), given.get("requirements", ()), []
     if isinstance(code, Url) and code.kind == "file":

@@ -225,10 +225,6 @@ class TrainingOperator(JobFollower, Generic[Placement]):
         """
         raise NotImplementedError
 
-    def own_pool(self, given: Mapping[str, Any]) -> dict[str, Any] | None:
-        """For a target of `Train` that takes a lease for each job, give fields of `PoolSpec`."""
-        return None
-
     def native_requests(self, context: Context) -> Json:
         from airflow_mltrain.lifecycle.submit import render
 
@@ -290,8 +286,9 @@ class TrainingOperator(JobFollower, Generic[Placement]):
 
         return replace(spec, staged=staged_by_own_run(spec, inputs.receipts(context)))
 
-    def adapted(self, context: Context, **further: Any) -> dict[str, Any]:
-        given = further | self.with_files(context) | {"map_index": task_ref(context).map_index}
+    def _adapted(self, context: Context, **further: Any) -> dict[str, Any]:
+        """`further` is what a target of `Train` takes beside this operator's own arguments."""
+        given = further | self.with_files(context)
         given.update(self.adapt(given), order=run_order(context))
         return given
 
@@ -301,7 +298,7 @@ class TrainingOperator(JobFollower, Generic[Placement]):
         if self.outlets and not arguments.flag("wait", self.wait):
             fault = "would announce a model before it is trained, since wait=False."
             raise BadArgument("outlets", self.outlets, fault, "Move them to the WaitForTask.")
-        given = self.adapted(context)
+        given = self._adapted(context)
         conn_id = given.setdefault("conn_id", self.DEFAULT_CONN_ID)
         backend = backends.name_for(conn_id, self.CLOUD)
         self._spec = job_spec.build(given, task_ref(context), generation(context), backend)

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Unpack
 
+from airflow.sdk import Context
+
 from airflow_mltrain.backends.vertex import machines, placement
 from airflow_mltrain.backends.vertex.arguments import ABOUT_MACHINES, adapt, cluster_of
 from airflow_mltrain.backends.vertex.placement import Placement
@@ -11,7 +13,7 @@ from airflow_mltrain.model.spec import Adapted
 from airflow_mltrain.model.urls import Url
 
 from . import arguments, types
-from .base import is_literal
+from .base import is_literal, task_ref
 from .failing import fails_fast
 from .training import TrainingOperator
 from .types import Parse
@@ -101,6 +103,7 @@ class VertexTrainingJob(TrainingOperator[Placement]):
     ) -> None:
         super().__init__(**kwargs)
         self.keep(locals())
+        self._map_index = -1
         self._check_machines()
 
     @classmethod
@@ -116,5 +119,9 @@ class VertexTrainingJob(TrainingOperator[Placement]):
         if is_literal(given):
             cluster_of({name: self.ARGUMENTS[name](name, value) for name, value in given.items()})
 
+    def _adapted(self, context: Context, **further: Any) -> dict[str, Any]:
+        self._map_index = task_ref(context).map_index
+        return super()._adapted(context, **further)
+
     def adapt(self, given: dict[str, Any]) -> Adapted[Placement]:
-        return adapt(given, self.dag_folder, given["map_index"])
+        return adapt(given, self.dag_folder, self._map_index)
