@@ -17,13 +17,17 @@ from .training import TrainingOperator
 
 log = logging.getLogger(__name__)
 
+_AS_IN_PROVISION_POOL = (
+    *("machine", "name", "update", "max_nodes", "slots_per_node", "os_image", "disk"),
+    *("registry_conn_id", "mounts", "ssh", "subnet", "account"),
+)
 _OF_THE_POOL = {
-    **{name: name for name in ("machine", "name", "update", "max_nodes", "slots_per_node")},
-    **{name: name for name in ("os_image", "disk", "registry_conn_id", "mounts", "ssh")},
-    **{name: name for name in ("subnet", "account")},
-    # A training has arguments of these two names.
-    **{f"pool_{name}": name for name in ("setup", "overrides")},
+    **{name: name for name in _AS_IN_PROVISION_POOL},
+    # A training has a `setup` and `overrides` of its own.
+    "pool_setup": "setup",
+    "pool_overrides": "overrides",
 }
+"""From a target's key to the argument of `ProvisionPool`."""
 
 
 class SubmitBatchTask(TrainingOperator[Compute]):

@@ -46,11 +46,9 @@ OF_EVERY_TARGET: Mapping[str, Parser] = {
 
 def operator_of(backend: str) -> type[TrainingOperator]:
     about = backends.describe(backend)
-    if not (
-        name := about.target
-        or (about.operators and f"{about.operators_module}:{about.operators[0]}")
-    ):
+    if not (about.target or about.operators):
         raise BadArgument("backend", backend, "has no training operator, and so is no target.")
+    name = about.target or f"{about.operators_module}:{about.operators[0]}"
     found: type[TrainingOperator] = pkgutil.resolve_name(name)
     return found
 
@@ -112,20 +110,22 @@ def _checked(backend: str, given: Written) -> Written:
             raise _unknown_key(key, backend, parsers)
         if tidying.is_literal(value):
             value = tidying.as_rendered(key, value, operator._DECLARED.get(key, Declared()), value)
-        if value is not None and tidying.is_literal(value):
+        if value is None:
+            continue
+        if tidying.is_literal(value):
             parsers[key](key, _without_removed(value) if key in MERGED else value)
-        if value is not None:
-            tidy[key] = value
-    if backend != LOCAL and tidy.get("conn_id") == LOCAL:
+        tidy[key] = value
+    if "conn_id" in tidy and tidying.is_literal(tidy["conn_id"]):
+        _check_connection(backend, tidy["conn_id"])
+    return tidy
+
+
+def _check_connection(backend: str, conn_id: str) -> None:
+    if conn_id == LOCAL and backend != LOCAL:
         fix = "Write Local() for one target, or give the task conn_id='local' for all."
         raise BadArgument("conn_id", LOCAL, f"is no connection of {backend!r}.", fix)
-    if (
-        backend == LOCAL
-        and (named := tidy.get("conn_id", LOCAL)) != LOCAL
-        and tidying.is_literal(named)
-    ):
-        raise BadArgument("conn_id", named, "is of no use to Local().", "Leave it out.")
-    return tidy
+    if backend == LOCAL and conn_id != LOCAL:
+        raise BadArgument("conn_id", conn_id, "is of no use to Local().", "Leave it out.")
 
 
 def _without_removed(value: object) -> object:
