@@ -139,11 +139,7 @@ class Launch(Generic[Placement]):
             setup=list(spec.setup),
             inputs=inputs,
             input_terms=self._input_terms(inputs),
-            input_copies={
-                name: "" if url.is_bucket else spec.target.place
-                for name, url in spec.inputs.items()
-                if spec.target
-            },
+            input_copies={name: list(each) for name, each in spec.input_copies.items()},
             run=spec.task.run,
             records=records,
             successes=locate("storage", index) if (index := successes_of(spec)) else None,

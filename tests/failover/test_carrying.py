@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from msgspec import structs
 
-from airflow_mltrain import Train
+from airflow_mltrain import Train, TrainingFailed
 from airflow_mltrain.launcher.protocol import paths
 from airflow_mltrain.lifecycle.failover import carrying
 from airflow_mltrain.lifecycle.failover.sites import site_of
@@ -242,20 +242,47 @@ def test_after_a_clear_the_rules_of_one_target_hold(
 
 
 @pytest.mark.parametrize(
-    ("place", "content", "resumed_at"), [("copy", "1", 1), ("copy", "22", 0), ("data", "2", 0)]
+    ("place", "before", "since", "resumed_at"),
+    [
+        ("copy", "1", None, 1),
+        ("copy", "22", None, 0),
+        ("data", "1", "2", 0),
+        pytest.param("copy", "1", "2", 0, id="new data of the same size"),
+    ],
 )
 def test_a_targets_own_copy_of_the_data_is_not_other_data(
-    journey, tmp_path, place, content, resumed_at
+    journey, tmp_path, place, before, since, resumed_at
 ):
-    def with_data(name, text):
-        (tmp_path / name).write_text(text)
-        return {"inputs": {"data": at(tmp_path / name)}, "input_copies": {"data": ""}}
+    def with_data(name):
+        return {"inputs": {"data": at(tmp_path / name)}, "input_copies": {"data": ["all", ""]}}
 
-    journey.train(0, **with_data("data", "1"))
+    (tmp_path / "data").write_text("1")
+    (tmp_path / "copy").write_text(before)
+    journey.train(0, **with_data("data"))
     journey.clear()
+    if since:
+        (tmp_path / place).write_text(since)
 
-    assert journey.train(1, **with_data(place, content)) == resumed_at
+    assert journey.train(1, **with_data(place)) == resumed_at
     assert ("other data" in journey.job.log) == (not resumed_at)
+
+
+def test_data_that_only_the_targets_name_is_other_data_once_they_name_another(local_root, tmp_path):
+    def train(version):
+        listed = [Local(inputs={"data": str(tmp_path / version)})]
+        given = {"env": {"MLTRAIN_CHECKPOINT_QUIET": "0.1"}, "poll_interval": 0.1}
+        operator = Train(task_id="t", command=["sh", "-c", script], targets=listed, **given)
+        with pytest.raises(TrainingFailed) as failure:
+            instance.run(operator)
+        instance.clear()
+        return failure.value.log_tail
+
+    script = 'cd "$MLTRAIN_CHECKPOINT_DIR"; echo "has [$(ls)]"; echo 1 > state; sleep 0.8; exit 1'
+    instance = TaskInstance()
+    for version in ("v1", "v2"):
+        (tmp_path / version).write_text(version)
+
+    assert ["has [state]" in train(it) for it in ("v1", "v1", "v2")] == [False, True, False]
 
 
 def test_an_old_copy_of_a_training_that_succeeded_elsewhere_is_not_resumed(journey):

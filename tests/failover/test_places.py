@@ -139,6 +139,7 @@ def test_the_tasks_connection_still_opens_its_own_cloud_for_a_target_that_stores
     ("targets", "arguments", "keeps", "is_said"),
     [
         ([Vertex(), BATCH], {}, True, False),
+        ([Vertex(), BATCH], {"resume_mode": "never"}, False, False),
         ([ON_A_CLAIM, Vertex()], {}, False, True),
         ([Vertex(), ON_A_CLAIM], {}, False, True),
         ([ON_A_CLAIM, BATCH], {"checkpoint_uri": "s3://ml/saves"}, True, False),

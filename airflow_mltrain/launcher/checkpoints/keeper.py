@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import time
-from typing import Any, Callable, Mapping, Sequence
+from typing import Any, Callable, Mapping
 
 from ..failure import Failure
 from ..files import show_names, show_size
 from ..folder import WorkFolder
+from ..inputs.views import View
 from ..names import is_log
 from ..node import Node
 from ..ranks.team import RankGone
@@ -52,7 +53,7 @@ class Checkpoints:
         root: Store,
         quiet: float,
         inputs: Mapping[str, str],
-        views: Mapping[str, Sequence[str]] | None = None,
+        views: Mapping[str, View] | None = None,
     ) -> None:
         stage = os.path.join(node.scratch.path, "snapshot")
         self.folder = CheckpointFolder(folder, node.team.rank, node.processes, stage)

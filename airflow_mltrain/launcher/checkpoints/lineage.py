@@ -6,8 +6,9 @@ import itertools
 import re
 import threading
 import time
-from typing import Iterator, Mapping, NamedTuple, Sequence
+from typing import Iterator, Mapping, NamedTuple
 
+from ..inputs.views import View
 from ..log.stream import Log
 from ..protocol.plan import Plan
 from ..protocol.staging import UNSURE
@@ -48,7 +49,7 @@ class Lineage:
         records: Records | None,
         log: Log,
         inputs: Mapping[str, str],
-        views: Mapping[str, Sequence[str]],
+        views: Mapping[str, View],
     ) -> None:
         self.series = Series(root / own_series(plan))
         self.own: list[Snapshot] = []

@@ -14,8 +14,9 @@ from __future__ import annotations
 
 import json
 import re
-from typing import Any, Callable, Iterator, Mapping, NamedTuple, Sequence
+from typing import Any, Callable, Iterator, Mapping, NamedTuple
 
+from ..inputs.views import View
 from ..stores import Entry, Store, StoreError
 
 FOLDER = "mltrain-checkpoints"
@@ -52,17 +53,14 @@ class Snapshot(NamedTuple):
     """What stands for the content of each input that it was trained on."""
     trained: float = 0.0
     """The seconds of training that it holds at least."""
-    views: Mapping[str, Sequence[str]] = {}
-    """For each input, what all its copies have in common, and then what tells them apart."""
+    views: Mapping[str, View] = {}
 
-    def other_data(
-        self, inputs: Mapping[str, str], views: Mapping[str, Sequence[str]]
-    ) -> list[str]:
+    def other_data(self, inputs: Mapping[str, str], views: Mapping[str, View]) -> list[str]:
         """The inputs that are known to have been different."""
 
         def is_another_copy(name: str) -> bool:
             then, now = self.views.get(name), views.get(name)
-            return bool(then and now and then[0] == now[0] and then[1] != now[1])
+            return bool(then and now and now.is_a_copy_of(then))
 
         changed = (name for name, now in inputs.items() if self.inputs.get(name, now) != now)
         return sorted(name for name in changed if not is_another_copy(name))
@@ -129,11 +127,12 @@ class Series:
                 for file, at in manifest["files"].items()
             }
             when = manifest.get("time") or max(at.modified for at in files.values()) / 1e9
+            views = {key: View(*each) for key, each in manifest.get("views", {}).items()}
         except (AttributeError, LookupError, TypeError, ValueError):
             return None
         is_certain = manifest.get("is_certain", False)
         folder, inputs = manifest.get("folder"), manifest.get("inputs", {})
-        trained, views = manifest.get("trained", 0.0), manifest.get("views", {})
+        trained = manifest.get("trained", 0.0)
         return Snapshot(self.store, name, files, when, is_certain, folder, inputs, trained, views)
 
     def next_name(self, instance: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import time
 from typing import Callable
 
 from ..environment.variables import input_variable
@@ -17,6 +18,7 @@ from .copies import Copies
 from .mounted import Mounted
 from .sources import Missing, Source, Stored, Streamed, open_source
 from .staged import Manifests, changed_by_others
+from .views import View
 
 _SAMPLE = 100
 
@@ -27,7 +29,8 @@ class _Input:
         self.fingerprint: str | None = None
         self.stamp: str | None = None
         """What a checkpoint notes of it."""
-        self.sizes: list[int] = []
+        self._sizes: list[int] = []
+        self._written = self._seen = time.time()
         self._node = node
         self._manifests: Manifests | None = None
         opening: Callable[[str, Location, Plan, Selection], Source] = open_source
@@ -58,7 +61,7 @@ class _Input:
         source, before, warn = self.source, self._manifests, self._node.log.warn
         if not (before and isinstance(source, Stored)):
             self.fingerprint = self.stamp = _of_content(path) if self.is_copied else None
-            self.sizes = [os.path.getsize(path)] if self.is_copied else []
+            self._sizes = [os.path.getsize(path)] if self.is_copied else []
             return
         self._manifests = now = Manifests(source, self.terms.staged)
         now.require_own_data(self._node.plan.run)
@@ -79,8 +82,17 @@ class _Input:
                 raise StoreError(f"The listing of {source} left out {show_names(left_out)}.")
             warn(f"{source} has lost files since they were staged: {show_names(absent)}.")
         self.fingerprint = now.fingerprint()
-        self.sizes = sorted(entry.size for entry in source.data().values())
+        entries = source.data().values()
+        self._sizes = sorted(each.size for each in entries)
+        self._written = max((each.time or self._seen for each in entries), default=self._seen)
         self.stamp = self.fingerprint if self.is_copied else self._stamp_in_place(source, now)
+
+    @property
+    def view(self) -> View:
+        at = self.source.location
+        copies, where = self._node.plan.input_copies.get(self.name, (at.uri, ""))
+        common, place = repr((copies, self._sizes)), repr((at.kind, at.uri, where))
+        return View(short_hash(common), short_hash(place), self._written, self._seen)
 
     def _stamp_in_place(self, source: Stored, manifests: Manifests) -> str:
         # The command may write there itself, as a cache of labels does.
@@ -150,14 +162,9 @@ class Inputs:
         return {**absent, **{each.name: each.stamp for each in self._found if each.stamp}}
 
     @property
-    def views(self) -> dict[str, list[str]]:
+    def views(self) -> dict[str, View]:
         """For a snapshot. Another store, or another way to one, gives a file another version."""
-        plan, views = self._node.plan, {}
-        for each in self._found:
-            at, where = each.source.location, plan.input_copies.get(each.name)
-            common = at.uri if where is None else plan.digest, each.sizes
-            views[each.name] = [short_hash(repr(it)) for it in (common, (at.kind, at.uri, where))]
-        return views
+        return {each.name: each.view for each in self._found}
 
     @property
     def described(self) -> dict[str, dict[str, str | None]]:

@@ -98,8 +98,8 @@ class Plan:
     """A `path` is used in place, and anything else is copied."""
     input_terms: dict[str, InputTerms] = field(default_factory=dict)
     """For the inputs that have any. One with no location is absent, or is out of our reach."""
-    input_copies: dict[str, str] = field(default_factory=dict)
-    """The inputs of which each target may have its own copy, with what tells this one's apart."""
+    input_copies: dict[str, list[str]] = field(default_factory=dict)
+    """By input, a hash of every target's place for it, and what tells this one's apart."""
     run: str = ""
     """The DAG run, as its stages name it in a destination's history."""
 

@@ -36,8 +36,10 @@ def checkpoint_copy(checkpoint_uri: Url) -> str:
 
 
 def keeps_work(route: Route, target: Target) -> bool:
-    """Whether a checkpoint that this target stores can get to the last one."""
+    """Whether a checkpoint that this target stores can get to the last one, and is resumed."""
     last = route.targets[-1]
+    if last.spec.resume_mode == "never":
+        return False
     if target.id == last.id or (_can_carry(route, target) and _can_carry(route, last)):
         return True
     own, other = target.spec, last.spec
@@ -81,7 +83,16 @@ def _fitted(route: Route, target: Target) -> Target:
                 raise _unreadable(spec, obstacle)
             spec = _through_the_worker(route, replace(target, spec=spec), obstacle)
         _check_previous_outputs(route, spec)
-    return replace(target, spec=spec)
+    return replace(target, spec=replace(spec, input_copies=_input_copies(route, target)))
+
+
+def _input_copies(route: Route, target: Target) -> dict[str, tuple[str, str]]:
+    """Only places that the list names side by side can be copies. A new place is new data."""
+    copies = {}
+    for name, url in target.spec.inputs.items():
+        places = sorted({str(it.spec.inputs.get(name)) for it in route.targets})
+        copies[name] = short_hash(repr(places)), "" if url.is_bucket else target.name.place
+    return copies
 
 
 def _through_the_worker(route: Route, target: Target, obstacle: BadArgument) -> JobSpec:
