@@ -40,7 +40,7 @@ from .objects import JOB_NAME_LABEL, K8sJob
 from .placement import NO_NAMESPACE_YET, Placement
 from .signin import Clusters
 from .states import is_over, status_of, status_of_orphan
-from .stopping import cancel_job, stop_pod, stop_sidecars
+from .stopping import cancel_job, discard_cancelled, stop_pod, stop_sidecars
 from .view import ClusterView, Events, job_named, list_pods
 
 log = logging.getLogger(__name__)
@@ -85,6 +85,9 @@ class KubernetesBackend:
         expiry.check(launch, built.access)
         if built.upload and isinstance(spec.code, Bundle):
             Store(built.upload, spec.storage_conn_id).write("", spec.code)
+        if spec.has_gate:
+            # Its task's record has their history, and a search makes one every few minutes.
+            discard_cancelled(api, ClusterView.of_task(api, launch.identity.key).jobs)
         with _quota_as_failure():
             for volume, claim in built.filesystems:
                 if not api.get("persistentvolumeclaims", claim["metadata"]["name"]):

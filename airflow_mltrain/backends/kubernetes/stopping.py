@@ -1,6 +1,7 @@
 """Stops Jobs and pods by their deadlines, which leaves their logs and states to be read."""
 
 import json
+from collections.abc import Iterable
 
 from msgspec import to_builtins
 
@@ -34,3 +35,10 @@ def stop_pod(api: Api, pod: Pod) -> None:
     """Have the kubelet end it. Unlike a deleted pod, it keeps its log."""
     if not pod.gone_by and pod.spec.get("activeDeadlineSeconds") != 1:
         api.patch("pods", pod.json, {"spec": {"activeDeadlineSeconds": 1}})
+
+
+def discard_cancelled(api: Api, jobs: Iterable[K8sJob]) -> None:
+    """Have the cluster delete them now. One that still has a pod has a log, and is kept."""
+    for job in jobs:
+        if job.has_our_format and job.is_cancelled and job.has_ended and not job.pods:
+            api.patch("jobs", job.json, {"spec": {"ttlSecondsAfterFinished": 0}})
