@@ -76,7 +76,7 @@ def replay(zones, began, has_sure_target):
         outcome, paid = _turn(by_name.get(choice.offer.id), choice, terms, standing, now)
         turn = Turn(
             number=0,
-            generation="",
+            generation="0",
             began=now,
             target_id=choice.offer.id,
             target=TargetName(offers.index(choice.offer), ""),

@@ -14,6 +14,7 @@ from benchmarks import spot
 
 HOUR = 3600
 A, B, C = Offer("a", per_hour=1), Offer("b", per_hour=2), Offer("c", per_hour=4)
+FREE = Offer("free")
 PLAIN = Terms(offers=(A, B, C))
 DUE = replace(PLAIN, finish_within=12 * HOUR, expected_runtime=8 * HOUR)
 FULL = Failure(Reason.NO_CAPACITY, "It is full.")
@@ -25,6 +26,11 @@ def after(missed="", failure=FULL, at=0, **fields):
     misses = {name: Miss(TargetName("abc".find(name), name), at, failure) for name in missed}
     last = {"last_target": missed[-1], "moves_on": True} if missed else {}
     return Standing(**{"began": 0, "waiting_since": 0, "misses": misses, **last, **fields})
+
+
+def in_order(missed):
+    misses = {name: after(name, at=at).misses[name] for at, name in enumerate(missed)}
+    return after(missed, misses=misses)
 
 
 @pytest.mark.parametrize(
@@ -46,6 +52,12 @@ def after(missed="", failure=FULL, at=0, **fields):
         pytest.param(replace(DUE, finish_within=HOUR), after(), 0, C, id="late from the start"),
         pytest.param(replace(DUE, max_cost=37), after(), 0, C, id="no money beside the reserve"),
         pytest.param(replace(DUE, max_cost=37.5), after("a"), 600, A, id="too dear to try"),
+        pytest.param(
+            replace(DUE, offers=(FREE, C), max_cost=33), after(), 0, FREE, id="free needs no spare"
+        ),
+        pytest.param(DUE, after("bca"), 4 * HOUR, C, id="every other turn is the sure one's"),
+        pytest.param(DUE, in_order("bac"), 4 * HOUR, B, id="between those the rest go round"),
+        pytest.param(DUE, after("ca", at=4 * HOUR), 4 * HOUR + 5, B, id="it has just said no"),
     ],
 )
 def test_the_next_target(terms, standing, now, expected):

@@ -28,6 +28,9 @@ class Offer(NamedTuple):
     def cost_of(self, seconds: float) -> float:
         return self.per_hour * (seconds + self.time_to_stop) / 3600
 
+    def fits(self, seconds: float, money: float) -> bool:
+        return not self.per_hour or self.cost_of(seconds) < money
+
 
 class Go(NamedTuple):
     offer: Offer
@@ -52,6 +55,8 @@ class Terms:
     max_queue_time: float | None = None
     max_preemptions: float = inf
     max_cost: float | None = None
+    is_work_away: bool = False
+    """Whether the storage with the newest checkpoint cannot be read now."""
 
     @property
     def sure(self) -> Offer | None:
@@ -77,6 +82,13 @@ class Terms:
         """A job that starts after this misses the deadline."""
         return self.due(standing) - self.work_left(standing)
 
+    def start_over_at(self, standing: Standing, now: float) -> float:
+        """When to do without the saved work. Never, if that would be late or too dear anyway."""
+        work = self.expected_runtime or 0.0
+        late_at = self.due(standing) - work
+        can_help = now < late_at and self.offers[-1].fits(work, self.money_left(standing))
+        return late_at - self.margin if can_help else inf
+
     def money_left(self, standing: Standing) -> float:
         return (self.max_cost or inf) - standing.spent
 
@@ -96,12 +108,9 @@ def choose(terms: Terms, standing: Standing, now: float) -> Go | Rest | Failure:
     if standing.misses and now >= give_up_at and (is_round_over or terms.max_queue_time):
         waited = show_duration(now - standing.waiting_since)
         return _no_target(standing, f"No target took the job within max_queue_time ({waited}).")
-    offer = _next(terms, offers, standing)
-    if miss := standing.misses.get(offer.id):
-        # Targets that say no at once would be asked without a pause.
-        again_at = miss.began + min(offer.try_for or TRY_FOR, _SHORTEST_ROUND)
-        if now < again_at:
-            return Rest(min(again_at, give_up_at, leave_at or inf))
+    offer = _next(terms, offers, standing, now)
+    if now < (again_at := _again_at(offer, standing)):
+        return Rest(min(again_at, give_up_at, leave_at or inf))
     try_for = offer.try_for or (TRY_FOR if len(offers) > 1 else None)
     if terms.max_queue_time and (try_for or standing.misses):
         try_for = min(try_for or inf, max(1.0, give_up_at - now))
@@ -114,13 +123,15 @@ def open_offers(
     """Give those that may have the job now, what they may spend, and until when that holds."""
     money, work = terms.money_left(standing), terms.work_left(standing)
     leave_at = terms.late_at(standing) - terms.margin
+    if terms.is_work_away:
+        leave_at = min(leave_at, terms.start_over_at(standing, now))
     if terms.sure and now < leave_at:
         spare = money - terms.sure.cost_of(work + terms.margin)
         worth_a_start = min(terms.margin, work)
-        if others := [it for it in terms.offers[:-1] if it.cost_of(worth_a_start) < spare]:
+        if others := [it for it in terms.offers[:-1] if it.fits(worth_a_start, spare)]:
             return others, spare, leave_at
     # A second is less than any job needs, and leaves room for rounding.
-    return [it for it in terms.offers if it.cost_of(1) < money or not it.per_hour], money, None
+    return [it for it in terms.offers if it.fits(1, money)], money, None
 
 
 def _give_up_at(terms: Terms, standing: Standing) -> float:
@@ -130,9 +141,20 @@ def _give_up_at(terms: Terms, standing: Standing) -> float:
     return since + terms.queue_limit
 
 
-def _next(terms: Terms, offers: list[Offer], standing: Standing) -> Offer:
-    if terms.sure and terms.sure in offers and terms.sure.id not in standing.misses:
-        return terms.sure
+def _again_at(offer: Offer, standing: Standing) -> float:
+    """Targets that say no at once would be asked without a pause."""
+    miss = standing.misses.get(offer.id)
+    return miss.began + min(offer.try_for or TRY_FOR, _SHORTEST_ROUND) if miss else -inf
+
+
+def _next(terms: Terms, offers: list[Offer], standing: Standing, now: float) -> Offer:
+    if (sure := terms.sure) and sure in offers:
+        # It has every other turn, since a round of a long list would use up the margin.
+        has_just_missed = standing.last_target == sure.id and standing.moves_on
+        if not has_just_missed and now >= _again_at(sure, standing):
+            return sure
+        began = {name: miss.began for name, miss in standing.misses.items()}
+        return min(offers, key=lambda each: began.get(each.id, -inf))
     ids = [each.id for each in terms.offers]
     last = standing.last_target
     start = ids.index(last) + standing.moves_on if last and last in ids else 0
