@@ -56,6 +56,20 @@ def full(local_root):
     return Local(compute="full", try_for=0.5, env={"WHERE": "full"}, price_per_hour=3600)
 
 
+@pytest.fixture
+def skip_ahead(monkeypatch, task_log):
+    """Moves the clock once so many turns have given way, however long those take."""
+
+    def arrange(seconds, after_turns):
+        def now():
+            turns = sum("gives way. no_capacity" in line for line in task_log)
+            return time.time() + (seconds if turns >= after_turns else 0)
+
+        monkeypatch.setattr(clock, "now", now)
+
+    return arrange
+
+
 def free(where="free", **more):
     return Local(env={"WHERE": where}, **more)
 
@@ -104,24 +118,25 @@ def test_a_failure_of_the_trainer_never_moves_the_job(train, full, trace):
     assert trace.read_text().split() == ["second", "second"]
 
 
-def test_the_search_ends_with_max_queue_time_and_names_each_target(train, full):
+def test_the_search_ends_with_max_queue_time_and_names_each_target(train, full, skip_ahead):
     instance = TaskInstance()
+    skip_ahead(600, after_turns=2)
 
     with pytest.raises(TrainingFailed) as failure:
-        instance.run(train([full, full], max_queue_time=3))
+        instance.run(train([full, full], max_queue_time=600))
 
     assert (failure.value.reason, is_final(failure.value)) == ("no_capacity", False)
     assert "targets[1] (This machine, full): no_capacity" in str(failure.value)
     assert instance.xcoms["mltrain_progress"]["state"] == "failed"
 
 
-def test_only_the_clock_turns_the_job_to_the_sure_target(train, full, trace, task_log):
-    began = time.time()
+def test_only_the_clock_turns_the_job_to_the_sure_target(train, full, task_log, skip_ahead):
+    skip_ahead(3 * 3600, after_turns=2)
 
-    result = run(train([full, free("sure")], expected_runtime=600, finish_within=608))
+    result = run(train([full, free("sure")], expected_runtime="8h", finish_within="12h"))
 
     assert (result["target"], result["warnings"]) == (1, [])
-    assert trace.stat().st_mtime - began >= 4
+    assert sum(line.startswith("Trying targets[0]") for line in task_log) == 2
     assert any("the job turns to targets[1] (This machine) at" in line for line in task_log)
     assert any(line.startswith("Turning to the sure target") for line in task_log)
 

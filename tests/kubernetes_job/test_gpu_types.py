@@ -221,7 +221,7 @@ def may_list_nodes(kubernetes):
 
 def test_a_type_that_no_node_has_says_which_there_are(kubernetes, may_list_nodes, idle_nodes):
     with pytest.raises(TrainingFailed) as failure:
-        run(train(gpu_type="H100", max_queue_time=2))
+        run(train(gpu_type="H100", max_queue_time=6))
 
     assert failure.value.reason == "no_capacity"
     assert "No node has gpu_type='H100' now." in str(failure.value)

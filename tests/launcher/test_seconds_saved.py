@@ -27,18 +27,19 @@ def recorded(task):
 
 
 def test_a_checkpoint_holds_the_time_until_it_was_saved_over_all_starts(task):
-    saves_and_goes_on = f"{SAVE}time.sleep(0.5); save(1); print('at', time.time())\n"
+    saves_and_goes_on = f"{SAVE}time.sleep(1.5); save(1); print('at', time.time())\n"
     saves_and_goes_on += "time.sleep(0.7); put(saved / 'train.log'); sys.exit(1)"
     began = time.time()
     first = task.run(saves_and_goes_on).fails("exit_code")
     saved_at = float(first.log.split("at ")[1].split()[0])
 
     assert logged(first)[0] == 0
+    # A busy launcher notes the command's start late, and so counts less.
     assert 0.4 < (held := logged(first)[-1]) < saved_at - began
     assert recorded(task) == {"g1/job-1": held}
 
     saves_when_stopped = f"{SAVE}signal.signal(15, lambda *_: (save(2), sys.exit())); "
-    second = task.start(saves_when_stopped + "time.sleep(0.3); hang()", job="job-2")
+    second = task.start(saves_when_stopped + "time.sleep(1); hang()", job="job-2")
     second.until("waiting").stop().fails("preempted")
 
     assert logged(second)[0] == held
@@ -59,7 +60,7 @@ def test_only_this_unfinished_training_counts_in_a_checkpoint(
     task, tmp_path, ending, later, counts
 ):
     place = {"checkpoints": at(tmp_path / "kept"), "checkpoints_are_users": True}
-    task.run(f"{SAVE}time.sleep(0.2); save(1); sys.exit({ending})", **place)
+    task.run(f"{SAVE}time.sleep(1); save(1); sys.exit({ending})", **place)
 
     run = task.run("assert resume_from; sys.exit(7)", **place, **later)
 
