@@ -2,6 +2,14 @@
 
 from .fitting import fitted, keeps_work, say_what_stays_behind
 from .output import deliver
-from .work import carry, hand_back
+from .work import carry, hand_back, is_away
 
-__all__ = ["carry", "deliver", "fitted", "hand_back", "keeps_work", "say_what_stays_behind"]
+__all__ = [
+    "carry",
+    "deliver",
+    "fitted",
+    "hand_back",
+    "is_away",
+    "keeps_work",
+    "say_what_stays_behind",
+]

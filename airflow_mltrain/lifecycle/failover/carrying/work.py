@@ -35,13 +35,29 @@ _SHORTEST_WAIT = 30.0
 _PATIENCE_AFTER_A_FAILURE = 60.0
 
 
-def carry(route: Route, standing: Standing, to: Target, is_wanted: Callable[[], bool]) -> None:
+def carry(
+    route: Route,
+    standing: Standing,
+    to: Target,
+    is_wanted: Callable[[], bool],
+    start_over_at: float = inf,
+) -> None:
     """Give the target the newest whole checkpoint, and the curves. Idempotent."""
     holder, here = standing.holder, site_of(to)
     has_moved = holder and (holder.record, holder.conn_id) != (here.record, here.conn_id)
     if has_moved or _is_scattered(route, standing) or _left_to_us(route, to):
         with suppress(Overtaken), launchers_errors():
-            _Move(route, standing, to, Copying(is_wanted)).make()
+            _Move(route, standing, to, Copying(is_wanted)).make(start_over_at)
+
+
+def is_away(route: Route, holder: Site | None) -> bool:
+    """Whether the storage with the newest work cannot be read now."""
+    try:
+        if holder and holder.record != str(route.record):
+            open_site(route, holder).load(paths.ACTIVITY)
+    except (Refused, Unavailable):
+        return True
+    return False
 
 
 def hand_back(route: Route, holder: Site | None, is_wanted: Callable[[], bool]) -> None:
@@ -104,7 +120,7 @@ class _Move:
         self._record = open_target(to)
         """The task's folder in the storage of the target whose turn it is."""
 
-    def make(self) -> None:
+    def make(self, start_over_at: float) -> None:
         route, standing = self._route, self._standing
         self._try_the_users_places()
         stocks, fault = [], None
@@ -122,7 +138,7 @@ class _Move:
         place = self._bring_the_newest(stocks)
         if fault:
             held = stock_of(place, self._plan, self._record, NO_LOG).trained if place else inf
-            self._wait_or_go_on(fault, held)
+            self._wait_or_go_on(fault, held, start_over_at)
 
     def _try_the_users_places(self) -> None:
         """As a launcher would, since afterwards the training has been paid for."""
@@ -210,13 +226,14 @@ class _Move:
     def _away(self) -> str:
         return paths.away(self._plan.generation, self._standing.history.attempts)
 
-    def _wait_or_go_on(self, fault: Exception, held: float) -> None:
+    def _wait_or_go_on(self, fault: Exception, held: float, start_over_at: float) -> None:
         """Wait as long as it would take to do the work again. That costs at most twice the best."""
         holder, store = self._standing.holder, open_record(self._route)
         assert holder
         store.create(self._away, str(clock.now()).encode())
         lost = max(0.0, self._at_stake() - held)
-        until = float(store.read(self._away) or clock.now()) + max(lost, _SHORTEST_WAIT)
+        since = float(store.read(self._away) or clock.now())
+        until = since + max(min(lost, start_over_at - since), _SHORTEST_WAIT)
         about = f"The task's newest work is in {holder.record}, which cannot be read. {fault}"
         if clock.now() < until:
             raise Unavailable(
