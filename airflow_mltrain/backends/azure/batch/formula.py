@@ -119,10 +119,13 @@ def meter(pool: Pool, now: float) -> float:
     Batch keeps no such count. Changes between two formulas show only as the last of them.
     """
     last = Formula.of(pool) or Formula(written=int(pool.created), nodes=pool.target)
-    if pool.allocation != "steady" or last.nodes == pool.nodes:
+    # A node that it waits for does not bill, nor did one whose resize failed or was stopped.
+    is_steady, is_short = pool.allocation == "steady", pool.nodes < min(pool.target, last.nodes)
+    if not (is_steady or is_short) or last.nodes == pool.nodes:
         return last.meter + last.nodes * (now - last.written)
     changed = max(last.written, pool.allocation_since)
-    before = min(last.nodes, pool.nodes) if pool.resize_errors else last.nodes
+    fell_short = pool.resize_errors or (is_steady and is_short)
+    before = min(last.nodes, pool.nodes) if fell_short else last.nodes
     return last.meter + before * (changed - last.written) + pool.nodes * (now - changed)
 
 
