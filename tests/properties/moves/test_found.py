@@ -155,3 +155,8 @@ def test_a_submit_that_is_refused_as_a_mistake_holds_up_no_later_try(story, monk
     assert "requiredSlots" in str(played.first.error)
     [job] = played.world.jobs
     assert job.start.began - played.first.woke < 200
+
+
+def test_a_success_whose_node_has_gone_is_taken_by_a_task_that_stores_in_a_folder(story):
+    played = story("unseen+us | retry, begin 0, crash 0, succeed, wait 900")
+    assert played.last.result["output_uri"].startswith("/mnt/share/")

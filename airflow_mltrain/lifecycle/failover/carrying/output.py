@@ -14,6 +14,7 @@ from airflow_mltrain.model.errors import Reason, Refused, TrainingFailed, Unavai
 from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.route import Route
 from airflow_mltrain.model.urls import Url, local_stand_in, parse_url
+from airflow_mltrain.storage.staging.disk import Disk
 from airflow_mltrain.storage.staging.ends import Destination, save
 
 from ..sites import is_all_local, open_site, open_users
@@ -102,8 +103,8 @@ def _index(route: Route, output_uri: str, files: int) -> None:
     new = success.listed(spec.order, clock.now())
     url = route.record.parent / paths.successes(spec.task.series(spec.map_key))
     try:
-        index = open_users(route, url)
-        assert index
+        # The task's own folder is on the worker's disk, even if no target runs there.
+        index = open_users(route, url) or Disk(url)
         listed = filter(None, map(Listed.parse, files_in(index)))
         if not any((each.work, each.place) == (new.work, new.place) for each in listed):
             save(index, new.name, success.to_json())
