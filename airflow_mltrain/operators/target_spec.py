@@ -22,6 +22,8 @@ from .targets import Written
 from .training import TrainingOperator
 
 _NO_LIMIT_ON_PREEMPTIONS = 10**6
+_LONGEST_BY_A_DEADLINE = 6 * 86400.0
+"""An Azure identity signs a job's URLs for under 7 days."""
 
 
 class TargetBuilder:
@@ -116,7 +118,9 @@ class TargetBuilder:
         """With a deadline, only the clock and what the user gave end the search."""
         given, limits = self._given, {}
         if "expected_runtime" in given and "max_runtime" not in given:
-            limits["max_runtime"] = max(JobSpec.max_runtime, 2 * given["expected_runtime"])
+            # Work that is lost on the way must leave the sure target the time to do it again.
+            in_time = min(given.get("finish_within", 0.0), _LONGEST_BY_A_DEADLINE)
+            limits["max_runtime"] = max(JobSpec.max_runtime, 2 * given["expected_runtime"], in_time)
         if "finish_within" in given and "max_preemptions" not in given:
             limits["max_preemptions"] = _NO_LIMIT_ON_PREEMPTIONS
         return limits

@@ -148,6 +148,8 @@ def test_the_tasks_conn_id_is_the_default_of_its_own_backend_only(monkeypatch):
         ({}, 24, 10),
         ({"expected_runtime": timedelta(hours=48), "finish_within": "60h"}, 96, 10**6),
         ({"expected_runtime": "1h", "finish_within": "2h", "max_preemptions": 3}, 24, 3),
+        ({"expected_runtime": "20h", "finish_within": "60h"}, 60, 10**6),
+        ({"expected_runtime": "20h", "finish_within": "30d"}, 144, 10**6),
         ({"expected_runtime": "48h", "max_runtime": "50h"}, 50, 10),
     ],
 )
