@@ -30,9 +30,10 @@ if resume_from:
     (saved / "latest").unlink()
 print("resumed at", done)
 print(json.dumps({"step": done + 1, "loss": 1}), file=open(env["MLTRAIN_METRICS_FILE"], "a"))
+# First, or a look in between would make two snapshots of one save.
+(saved / "latest").symlink_to(f"checkpoint-{done + 1}")
 put(saved / f"checkpoint-{done + 1}/pytorch_model.bin", str(done + 1) * int(env["SIZE"]))
 put(saved / f"checkpoint-{done + 1}/trainer_state.json", "{}")
-(saved / "latest").symlink_to(f"checkpoint-{done + 1}")
 sys.exit(int(env["CODE"]))
 """
 
@@ -77,6 +78,7 @@ class Journey:
         self.pass_through(index)
         spec, folder, before = self.route.targets[index].spec, self.folder(index), self.standing
         self._count += 1
+        quiet = "60" if trainer is TRAINER else "0.1"
         self.job = self._nodes.run(
             trainer,
             job=f"{spec.task.key}-{self._count}",
@@ -85,7 +87,7 @@ class Journey:
             records=at(folder),
             checkpoints=at(folder / paths.CHECKPOINTS),
             resume_mode=spec.resume_mode,
-            env={"SIZE": str(size), "CODE": str(code), "MLTRAIN_CHECKPOINT_QUIET": "0.1"},
+            env={"SIZE": str(size), "CODE": str(code), "MLTRAIN_CHECKPOINT_QUIET": quiet},
             **plan,
         )
         assert self.job.report.exit_code == code, self.job.log

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from obstore import get
 
-from airflow_mltrain import Input, PreviousOutput, Train, TrainingFailed
+from airflow_mltrain import Input, PreviousOutput, Train, TrainingFailed, backends
 from airflow_mltrain.launcher.protocol import paths
 from airflow_mltrain.lifecycle.failover import carrying
 from airflow_mltrain.lifecycle.failover.gate import Gate
@@ -21,6 +21,7 @@ from airflow_mltrain.model.status import Failure, JobRef
 from airflow_mltrain.storage.staging.bucket import Bucket
 from airflow_mltrain.targets import AzureBatch, Kubernetes, Local, Vertex
 from airflow_mltrain.testing import render
+from tests.standins.kubernetes.control_plane import kubeconfig
 from tests.support.tasks import TaskInstance, is_final
 
 IN_THE_CLOUD = {"image": "python:3.12", "storage": "gs://ml/runs", "command": ["python", "t.py"]}
@@ -66,8 +67,11 @@ def contents(server, url):
 
 
 @pytest.fixture
-def beside_a_cloud(local_root, s3):
+def beside_a_cloud(local_root, s3, monkeypatch):
     """Makes a task that runs on this machine, though its places are in real buckets."""
+    config = json.dumps(kubeconfig("http://127.0.0.1:1", {"token": "dummy-token"}))
+    unused = {"conn_type": "kubernetes", "extra": {"kube_config": config}}
+    monkeypatch.setenv("AIRFLOW_CONN_KUBERNETES_DEFAULT", json.dumps(unused))
     own = {"storage": f"{s3.new_url()}/runs", "storage_conn_id": s3.conn_id, "image": "python"}
 
     def make(*words, **arguments):
@@ -75,7 +79,8 @@ def beside_a_cloud(local_root, s3):
         given = {"env": {"MLTRAIN_CHECKPOINT_QUIET": "0.1"}, "poll_interval": 0.1, "retries": 1}
         return Train(task_id="train", command=command, targets=listed, **own | given | arguments)
 
-    return make
+    yield make
+    backends.forget()
 
 
 @pytest.mark.parametrize(
