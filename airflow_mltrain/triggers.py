@@ -108,7 +108,8 @@ class WaitTrigger(BaseTrigger):
     def _poller(self) -> Poller:
         self._running = self._running or Poller.from_json(json.loads(self.poller))
         # It may lack a connection that the workers have, and only they can tell.
-        self._running.outage.believes_not_found = self._running.wait.is_in_triggerer = True
+        self._running.outage.believes_not_found = True
+        vars(self._running.wait)["is_in_triggerer"] = True  # A backend's own wait may be frozen.
         return self._running
 
     def _poll(self) -> float | Json:

@@ -30,7 +30,10 @@ class Description:
     options: Mapping[str, str] = field(default_factory=dict)
     """The options that tell the command line and `reap` where to look, each with its help."""
     chosen_by: str | None = None
-    """The one of those that leads to it whatever the connection's type."""
+    """The one of those that leads to it whatever the connection's type.
+
+    On a target of `Train`, its parsed value may have `connection_types` of its own.
+    """
     storage_options: tuple[str, ...] = ("storage", "storage_conn_id")
     """Those that `mltrain doctor` takes as well."""
     storage_scheme: str = "/"

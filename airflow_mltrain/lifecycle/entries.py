@@ -1,7 +1,7 @@
 """Makes a job's entry in the record from what its service and its launcher have said."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from math import ceil
 from typing import NamedTuple
 
@@ -104,6 +104,14 @@ def as_left(entry: JobEntry, activity: Activity) -> JobEntry:
     if marks and entry.started is None:
         entry = replace(entry, started=marks[0][1])
     return ended(entry, entry.ending or "unknown", ran)
+
+
+def since_the_last_success(earlier: Sequence[JobEntry], generation: str) -> list[JobEntry]:
+    """What led to an earlier generation's success is in that one's result."""
+    since = takewhile(
+        lambda each: each.generation == generation or each.ending != "succeeded", reversed(earlier)
+    )
+    return list(since)[::-1]
 
 
 def spent_on(jobs: Sequence[JobEntry]) -> Totals:

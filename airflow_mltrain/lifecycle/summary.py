@@ -147,13 +147,8 @@ class Summary:
     def result(self, ending: Ending) -> Result:
         result = ending.result
         warnings = result.warnings + idle_notices(ending.own_report, self._handle.price)
-        # What led to an earlier success is in that one's result.
-        own = self._own.generation
-        since = takewhile(
-            lambda each: each.generation == own or each.ending != "succeeded",
-            reversed(self._earlier),
-        )
-        return replace(result, warnings=warnings, **self._totals_with(list(since))._asdict())
+        since = entries.since_the_last_success(self._earlier, self._own.generation)
+        return replace(result, warnings=warnings, **self._totals_with(since)._asdict())
 
     def note_cancel(self) -> None:
         """Nobody waits for its end. The next job's submit adds the time that it takes to stop."""

@@ -12,7 +12,8 @@ from airflow_mltrain.model.formats import Amount, Count
 from airflow_mltrain.model.spec import TargetName
 
 _NOT_BILLED = ("queued", "stopped")
-_GIVES_WAY = (Reason.NO_CAPACITY, Reason.QUOTA, Reason.UNREACHABLE)
+GIVES_WAY = (Reason.NO_CAPACITY, Reason.QUOTA, Reason.UNREACHABLE)
+"""The reasons for which `Train` goes on to its next target."""
 
 
 class JobEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -45,9 +46,13 @@ class JobEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return job_key(self.generation, self.name)
 
     @property
+    def has_run(self) -> bool:
+        return bool(self.run_seconds or self.attempts)
+
+    @property
     def gave_way(self) -> bool:
         """Whether its target had no room or did not answer, so that the task looked further."""
-        return self.target is not None and self.ending in _GIVES_WAY
+        return self.target is not None and self.ending in GIVES_WAY
 
     def seconds_until(self, until: float) -> float:
         """How long it has held its nodes by then."""

@@ -11,6 +11,7 @@ from airflow_mltrain import backends
 from airflow_mltrain.config.lookups import PATIENCE, NotFound, doubting
 from airflow_mltrain.model import clock
 from airflow_mltrain.model.errors import (
+    AskAgain,
     BadArgument,
     Reason,
     Refused,
@@ -57,6 +58,9 @@ class Outage:
         """Whether a name that stays missing for a short while is taken for a mistake."""
 
     def delay_after(self, error: Unavailable) -> float:
+        if isinstance(error, AskAgain):
+            log.info("%s", error)
+            return 1.0
         if isinstance(error, SignInExpired):
             backends.forget()
         if isinstance(error, NotFound):

@@ -170,7 +170,7 @@ class JobWatch(Wait):
         if not status.waits_its_turn or status.queue_reason is Reason.QUOTA:
             self.quota = status.detail if status.waits_its_turn else ""
         if self.cancel_reason is None and (reason := self._reason_to_stop(status)):
-            log.warning("Stopping the job. %s", only_colours(reason.message))
+            self._tell_of_the_stop(reason)
             self.cancel_reason, self.cancelled_at = reason, clock.now()
             if status.has_setup_log:
                 self.job_log.read_now(self.handle)
@@ -184,6 +184,9 @@ class JobWatch(Wait):
             self.job_log.carries_the_curves = has_launcher and not self._summary.is_from_the_record
             self.job_log.read_in_turn(self.handle)
         return Pending(only_colours(f"The job is {status.state}. {status.detail}".rstrip()))
+
+    def _tell_of_the_stop(self, reason: Failure) -> None:
+        log.warning("Stopping the job. %s", only_colours(reason.message))
 
     def _reason_to_stop(self, status: JobStatus) -> Failure | None:
         if status.failure:

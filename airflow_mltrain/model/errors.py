@@ -78,6 +78,10 @@ class SignInExpired(Unavailable):
     """The service no longer takes our token, so the connection must be read again."""
 
 
+class AskAgain(Unavailable):
+    """The service has answered, and the backend has learnt from that to ask in another way."""
+
+
 class TimedOut(Exception):
     """The time that Airflow gave the task has passed."""
 

@@ -31,7 +31,7 @@ class Kind:
         return [f"Standard_{size}" for size in self.azure.split()]
 
     @property
-    def is_amds(self) -> bool:
+    def is_amd(self) -> bool:
         return self.products.startswith("AMD")
 
 

@@ -24,7 +24,7 @@ class Wait(Struct, dict=True):
     OUTLIVES_TRY: ClassVar[bool] = True
     """Whether later tries and tasks use what it waits for, as they do a pool."""
     is_in_triggerer = False
-    """There, what seems out of reach may not be so for a worker. It is no field."""
+    """A worker may reach what a triggerer cannot. The trigger sets this, and it is not stored."""
 
     @property
     def has_untried_connection(self) -> bool:

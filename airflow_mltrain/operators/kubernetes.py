@@ -134,7 +134,7 @@ class K8sTrainingJob(TrainingOperator[Placement]):
 
             served = adopt(given["pod_template"], given)
         kinds = gpus.kinds_of(given["gpu_type"]) if "gpu_type" in given else []
-        if kinds and kinds[0].is_amds and "gpu_resource" not in given:
+        if kinds and kinds[0].is_amd and "gpu_resource" not in given:
             served["gpu_resource"] = "amd.com/gpu"
         chosen = Placement(**fields_of(Placement, given | served))
         if chosen.cluster and "conn_id" not in given:

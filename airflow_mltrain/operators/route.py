@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from airflow.sdk import Context
@@ -19,6 +20,7 @@ from airflow_mltrain.model.units import show_duration
 from airflow_mltrain.model.urls import Url
 
 from . import inputs, job_spec
+from .target_defaults import takes_connection
 from .target_spec import TargetBuilder
 from .targets import Written
 from .training import TrainingOperator
@@ -75,13 +77,12 @@ def _listed(given: Mapping[str, Any], is_dry_run: bool) -> list[Written]:
             {"backend": looked_up(lambda: backends.name_by_connection(conn_id)), "conn_id": conn_id}
         ]
     kind = looked_up(lambda: get_connection(conn_id).conn_type)
-
-    def takes_it(target: Written) -> bool:
-        about = backends.describe(target["backend"])
-        return kind in about.connection_types and not {"conn_id", about.chosen_by} & target.keys()
-
+    takes_it = partial(takes_connection, conn_type=kind)
     if not any(map(takes_it, listed)):
-        log.warning("conn_id=%r has no effect, since no target of its backend lacks one.", conn_id)
+        log.warning(
+            "conn_id=%r has no effect: each target has its own, or takes none of type %r.",
+            *(conn_id, kind),
+        )
     return [{"conn_id": conn_id, **each} if takes_it(each) else each for each in listed]
 
 

@@ -23,6 +23,7 @@ _NATIVE = "give the DAG render_template_as_native_obj=True"
 _NEVER_EMPTY = {
     "conn_id": "Name a connection, or 'local'. With none, the task would go to the default cloud.",
     "max_cost": "Give an amount. With none, the task would have no ceiling.",
+    "targets": "Give a list, like [Kubernetes(), Vertex()].",
     "command": "Write it like ['python', 'train.py'].",
 }
 

@@ -1,12 +1,15 @@
 """`Train`."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Unpack
 
 from airflow.sdk import Context
 
+from airflow_mltrain.config.connections import LOCAL
 from airflow_mltrain.model import clock, gpus
 from airflow_mltrain.model.errors import BadArgument, TrainingFailed
 from airflow_mltrain.model.formats import Json
@@ -17,6 +20,7 @@ from . import arguments, map_keys, types
 from .failing import fails_fast
 from .links import publish_links, publish_links_of
 from .results import publish_result
+from .target_defaults import warn_of_foreign_names, with_defaults
 from .targets import check_written
 from .targets import parse as parse_targets
 from .training import TrainingOperator
@@ -27,8 +31,6 @@ if TYPE_CHECKING:
     from airflow_mltrain.lifecycle.lineage import Sources
     from airflow_mltrain.lifecycle.waiting import Poller
     from airflow_mltrain.model.route import Route
-
-log = logging.getLogger(__name__)
 
 
 class Train(TrainingOperator):
@@ -50,6 +52,8 @@ class Train(TrainingOperator):
         "targets": "json",
     }
 
+    targets: Any
+
     def __init__(
         self,
         *,
@@ -64,6 +68,7 @@ class Train(TrainingOperator):
         kwargs["wait"] = True
         super().__init__(**kwargs)
         self.keep(locals())
+        self._shared = dict(kwargs.get("default_args") or {})
         self._route: Route | None = None
         self._is_killed = False
 
@@ -110,12 +115,14 @@ class Train(TrainingOperator):
         return self.wait_for(self._next(context), context)
 
     def after_wait(self, value: Json, context: Context) -> Any:
-        if not self.route(context).record:
+        if not self._route_again(context).record:
             return super().after_wait(value, context)
         error = self.conclude(value, context) if "outcome" in value else None
+        steering = self._steering(context)
         if error and self._defers():
-            _repeat_the_end(value["outcome"], error)
-        self._steering(context).take(value, error)
+            # The next deferral takes the triggerer's lines out of the log.
+            steering.repeat_last_lines(value, error.log_tail)
+        steering.take(value, error)
         return self._next(context)
 
     def pause(self, poller: "Poller", seconds: float, context: Context) -> None:
@@ -129,7 +136,7 @@ class Train(TrainingOperator):
 
     @fails_fast
     def wait_again(self, context: Context) -> Any:
-        if not self.route(context).record:
+        if not self._route_again(context).record:
             return super().wait_again(context)
         return self.wait_for(self._next(context), context)
 
@@ -141,7 +148,7 @@ class Train(TrainingOperator):
             _abandon(self._route)
 
     def abandon(self, context: Context) -> None:
-        if (route := self.route(context)).record:
+        if (route := self._route_again(context)).record:
             _abandon(route)
         else:
             super().abandon(context)
@@ -161,12 +168,29 @@ class Train(TrainingOperator):
         return self.route(context).first
 
     def route(self, context: Context, is_dry_run: bool = False) -> "Route":
+        from .notices import warn_of_deadline
         from .route import build
 
         if self._route is None:
+            self._take_defaults(context)
             self._route = build(self, context, is_dry_run)
             self._spec = self._route.first
+            warn_of_deadline(self._route, self.execution_timeout)
         return self._route
+
+    def _route_again(self, context: Context) -> "Route":
+        """Each resume makes it anew, and the log has what there is to say of the arguments."""
+        with _only_errors_logged():
+            return self.route(context)
+
+    def _take_defaults(self, context: Context) -> None:
+        if "targets" not in (given := self.arguments()):
+            return
+        shared = {} if given.get("conn_id") == LOCAL else self._shared
+        offered = {key: shared[key] for key in shared.keys() - self.ARGUMENTS.keys()}
+        render = partial(self.render_template, context=context)
+        self.targets = with_defaults(given["targets"], self.targets, offered, render)
+        warn_of_foreign_names(self.targets, given, offered)
 
     def _sources(self, task_instance: Any) -> "Sources":
         """A target may have inputs of its own, and only the result tells which one ran."""
@@ -218,13 +242,15 @@ class Train(TrainingOperator):
         return publish_result(ending, context)
 
 
-def _repeat_the_end(stored: Json, error: TrainingFailed) -> None:
-    """On the worker, since the next deferral takes the triggerer's lines out of the log."""
-    from airflow_mltrain.lifecycle.failover.turns import Outcome
-
-    outcome = Outcome.read(stored)
-    if outcome.sequel != "stop" and (job := outcome.job):
-        log.info("The job on %s has ended. %s: %s", job.target, error.reason, error.message)
+@contextmanager
+def _only_errors_logged() -> Iterator[None]:
+    logger = logging.getLogger("airflow_mltrain")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 def _abandon(route: "Route") -> None:

@@ -131,7 +131,7 @@ def _details(job: Job, progress: Progress) -> Json:
 
 def _is_idle(entry: JobEntry) -> bool:
     """A long search makes many such jobs, and the lanes tell of them."""
-    return entry.gave_way and not (entry.run_seconds or entry.attempts)
+    return entry.gave_way and not entry.has_run
 
 
 def _entry(entry: JobEntry, until: float) -> Json:

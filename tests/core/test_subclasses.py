@@ -1,9 +1,14 @@
 """A subclass keeps its own names, whatever our operators and `JobSpec` have gained since."""
 
+import json
+
 import pytest
 
-from airflow_mltrain import K8sTrainingJob, SubmitBatchTask, VertexTrainingJob
+from airflow_mltrain import K8sTrainingJob, SubmitBatchTask, VertexTrainingJob, backends
+from airflow_mltrain.lifecycle.waiting import Poller
+from airflow_mltrain.model.waits import Done, Wait
 from airflow_mltrain.operators import arguments
+from airflow_mltrain.triggers import WaitTrigger
 from tests.support.tasks import TaskInstance
 
 JOB = {"task_id": "train", "conn_id": "local", "command": ["python", "train.py"]}
@@ -52,3 +57,17 @@ def test_an_adapt_may_pass_on_only_the_arguments_and_an_item_still_has_its_own_j
     spec = context["task"].job_spec(context)
 
     assert spec.command[-2:] == ("--job-dir", "gs://ml/job/3")
+
+
+class Frozen(Wait, frozen=True):
+    KIND = "frozen"
+
+    def step(self, interval):
+        return Done("ready")
+
+
+def test_a_backends_own_wait_may_be_frozen(monkeypatch):
+    monkeypatch.setattr(backends, "wait", lambda kind: f"{__name__}:Frozen")
+    trigger = WaitTrigger(json.dumps(Poller(Frozen(), 1).to_json()), False)
+
+    assert trigger._poller().poll() == Done("ready")

@@ -80,6 +80,10 @@ class Cluster:
         return SERVICES[self.kind]
 
     @property
+    def connection_types(self) -> tuple[str, ...]:
+        return self.service.connection_types
+
+    @property
     def title(self) -> str:
         return f"the {self.kind.upper()} cluster {self.name!r}"
 

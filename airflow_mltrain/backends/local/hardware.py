@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from airflow_mltrain.launcher import gpus
 from airflow_mltrain.launcher.nvidia import driver
-from airflow_mltrain.model import gpus as types
+from airflow_mltrain.model import gpus as gpu_names
 from airflow_mltrain.model.errors import Reason, TrainingFailed
 from airflow_mltrain.model.spec import JobSpec
 
@@ -18,7 +18,7 @@ def require(spec: JobSpec) -> dict[str, str]:
     if not (spec.is_strict and spec.gpus):
         return {}
     names, wanted = _visible(), spec.gpus * spec.nodes
-    kinds = {kind.name for kind in types.kinds_of(spec.wanted_gpu)} if spec.wanted_gpu else None
+    kinds = {kind.name for kind in gpu_names.kinds_of(spec.wanted_gpu)} if spec.wanted_gpu else None
     fitting = [gpu for gpu, name in names.items() if kinds is None or name in kinds]
     if len(fitting) < wanted:
         has = ", ".join(names.values()) or "none that nvidia-smi shows"
@@ -35,7 +35,7 @@ def _visible() -> dict[str, str]:
     rows = re.findall(r"^\s*(\d+), (\S+), (.+?)\s*$", answer, re.MULTILINE)
     chosen = driver.chosen(os.environ)
     return {
-        gpu: types.find(name) or name
+        gpu: gpu_names.find(name) or name
         for index, uuid, name in rows
         for gpu in ([index] if chosen is None else chosen)
         if gpu == index or uuid.startswith(gpu)

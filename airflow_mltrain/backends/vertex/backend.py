@@ -8,7 +8,7 @@ from airflow_mltrain.backends.base import Check, WayIn
 from airflow_mltrain.config import settings
 from airflow_mltrain.launcher.protocol.report import Report
 from airflow_mltrain.model import clock
-from airflow_mltrain.model.errors import BadArgument, Unavailable
+from airflow_mltrain.model.errors import AskAgain, BadArgument
 from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.launch import Launch
 from airflow_mltrain.model.naming import KEY_LABEL, LABELS_VERSION, VERSION_LABEL, is_ours
@@ -96,7 +96,7 @@ class VertexBackend:
             if project.is_bucket_elsewhere:
                 raise
             self._buckets_elsewhere.add(place)
-            raise Unavailable(f"{error.problem} We ask again without that directory.") from None
+            raise AskAgain(f"{error.problem} We ask again without that directory.") from None
 
     def repair(self, job: JobRef, launch: Launch[Placement]) -> None:
         """Creating the job is the last step of a submit, so a job that exists is whole."""

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from airflow_mltrain.model import gpus as types
+from airflow_mltrain.model import gpus as gpu_names
 from airflow_mltrain.model.errors import BadArgument
 from airflow_mltrain.model.units import show_size
 
@@ -120,19 +120,19 @@ _GPU_TYPES = {
 
 def parse_gpu_type(name: str, value: object) -> str:
     """Give Vertex AI's name, or ours for a family such as `A100`, of which it has several."""
-    gpu_type = types.find(str(value)[:100])
+    gpu_type = gpu_names.find(str(value)[:100])
     if gpu_type and (found := _accelerators(gpu_type)):
         return gpu_type if len(found) > 1 else found[0]
     problem = (
         "is retired" if "K80" in str(value).upper() else "is not a GPU that Vertex AI trains on"
     )
-    offered = types.shown(kind for kind in types.KINDS if kind.vertex)
+    offered = gpu_names.shown(kind for kind in gpu_names.KINDS if kind.vertex)
     raise BadArgument(name, value, f"{problem}.", f"Write one of {offered}.")
 
 
 def _accelerators(gpu_type: str) -> list[str]:
     """For a name of either sort. The cheapest comes first."""
-    return [it.vertex for it in types.kinds_of(types.find(gpu_type) or "") if it.vertex]
+    return [it.vertex for it in gpu_names.kinds_of(gpu_names.find(gpu_type) or "") if it.vertex]
 
 
 def _settled(needs: Needs, on_the_machine: str | None = None) -> Needs:

@@ -13,9 +13,9 @@ from airflow_mltrain.model.units import show_duration
 from ..handle import StoredJob
 from ..submit import newest, readable
 from ..summary import Summary
+from ..timeline import GIVES_WAY
 from ..watch import JobWatch
 from .gate import Gate
-from .settling import GIVES_WAY
 from .turns import Turn
 from .waits import LeaseEnd
 
@@ -117,6 +117,12 @@ class Following(JobWatch, kw_only=True):
         if reason := super()._reason_to_stop(status) or self._reason_to_give_way(status):
             self._close_gate(reason)
         return reason
+
+    def _tell_of_the_stop(self, reason: Failure) -> None:
+        if reason.reason in GIVES_WAY:
+            log.info("Stopping the job, which has no node.")  # The move says why.
+        else:
+            super()._tell_of_the_stop(reason)
 
     def _reason_to_give_way(self, status: JobStatus) -> Failure | None:
         """A job that trains is never stopped for it."""

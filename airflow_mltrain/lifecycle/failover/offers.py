@@ -1,7 +1,8 @@
 """What each target costs, and whether all of them can have the job. Nothing here starts one."""
 
 import logging
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from math import inf
@@ -9,11 +10,17 @@ from math import inf
 from airflow_mltrain import backends
 from airflow_mltrain.backends.base import ChecksPools, ListsPrices
 from airflow_mltrain.config import secrets
-from airflow_mltrain.model.errors import BadArgument, TrainingFailed, Unavailable
+from airflow_mltrain.config.connections import get_connection
+from airflow_mltrain.config.lookups import NotFound
+from airflow_mltrain.model.errors import BadArgument, Refused, TrainingFailed, Unavailable
 from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.inputs import argument_of
 from airflow_mltrain.model.money import Price
 from airflow_mltrain.model.route import Route, Target, naming
+from airflow_mltrain.model.spec import WRITTEN
+from airflow_mltrain.model.urls import Url
 
+from ..places import as_on_node, credentials_for
 from ..submit import look_at_inputs, render
 from ..waiting import looked_up, persist
 from .placement import Offer, Terms
@@ -32,19 +39,64 @@ def requests_of(target: Target) -> Json:
 def check_targets(route: Route, terms: Terms) -> None:
     """Refuse what would otherwise show only when a later target's turn has come."""
     for target in route.targets:
-        spec = target.spec
-        with naming(target.name), suppress(Unavailable):
-            looked_up(partial(secrets.resolve_all, spec.secrets))
-            look_at_inputs(spec, spec.generation)
-            backend = looked_up(partial(backends.for_jobs, spec.backend, spec.conn_id))
-            if isinstance(backend, ChecksPools):
-                backend.check_pool(spec, target.pool)
+        for check in (_look_up_names, _check_buckets, _check_inputs, _check_service):
+            try:
+                with naming(target.name):
+                    looked_up(partial(check, target))
+            except NotFound as error:
+                raise NotFound(f"On {target.name}: {error}") from None
+            except Unavailable:
+                continue  # It may be back by its turn, and otherwise gives way.
     if terms.sure and route.max_cost:
         least = terms.sure.cost_of(route.expected_runtime or 0.0)
         if route.max_cost < least:
             fault = f"does not pay for expected_runtime on {route.targets[-1].name}, the sure one."
             fix = f"Raise it above {least:.4g}, or leave out finish_within=."
             raise BadArgument("max_cost", route.max_cost, fault, fix)
+
+
+def _look_up_names(target: Target) -> None:
+    spec = target.spec
+    secrets.resolve_all(spec.secrets)
+    if backends.describe(spec.backend).connection_types:
+        get_connection(spec.conn_id)
+
+
+def _check_buckets(target: Target) -> None:
+    """Read the connection of each that the worker or the nodes open with one."""
+    spec = target.spec
+    places = {"storage": spec.storage}
+    if backends.describe(spec.backend).nodes_use_connections:
+        places |= {name: getattr(spec, name) for name in (*WRITTEN, "code")}
+        places |= {argument_of(name): url for name, url in spec.inputs.items()}
+    for name, url in places.items():
+        if isinstance(url, Url) and as_on_node(spec, url).is_bucket:
+            with _leaving_a_refusal(target):
+                credentials_for(spec, url, spec.own_conn_id(name))
+
+
+def _check_inputs(target: Target) -> None:
+    look_at_inputs(target.spec, target.spec.generation)
+
+
+def _check_service(target: Target) -> None:
+    spec = target.spec
+    backend = backends.for_jobs(spec.backend, spec.conn_id)
+    with _leaving_a_refusal(target):
+        backend.scope(spec)
+    if isinstance(backend, ChecksPools):
+        backend.check_pool(spec, target.pool)
+
+
+@contextmanager
+def _leaving_a_refusal(target: Target) -> Iterator[None]:
+    """A cloud that turns us away is no mistake in the task, and the other targets may do."""
+    try:
+        yield
+    except BadArgument:
+        raise
+    except Refused as error:
+        log.warning("%s refuses us now, and gives way if it still does. %s", target.name, error)
 
 
 def terms_of(route: Route) -> Terms:

@@ -19,12 +19,12 @@ from airflow_mltrain.model.status import JobRef, Pending
 from ..handle import JobHandle
 from ..submit import STOP_ALLOWANCE, check_limits, check_readable
 from ..tally import count_passed_over
+from ..timeline import GIVES_WAY
 from ..waiting import persist, stop_quietly
 from . import carrying
 from .ledger import Ledger
 from .placement import TRY_FOR, Go, Terms
 from .sending import as_failure, patience_in
-from .settling import GIVES_WAY
 from .sites import site_of
 from .telling import tell_of_the_end
 from .turns import Standing, Turn, without_secrets
@@ -86,7 +86,8 @@ class Opening:
                 persist(self._take_lease, self._patience)
             job = persist(self._next_job, self._patience)
             carry = partial(carrying.carry, route, self._standing, target, self._is_still_ours)
-            persist(carry, self._patience)
+            start_over_at = self._terms.start_over_at(self._standing, clock.now())
+            persist(partial(carry, start_over_at), self._patience)
             return persist(partial(self._turn_for, job), self._patience)
         except (BadArgument, UnreadableJob) as error:
             raise named(target.name, error) from None

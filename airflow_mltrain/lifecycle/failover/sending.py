@@ -37,7 +37,7 @@ def attach(route: Route, turn: Turn) -> TurnWatch:
 
 
 def watch_of(route: Route, turn: Turn, **known: Any) -> TurnWatch:
-    """`known` are further fields. The oldest msgspec cannot `replace` those of a wait."""
+    """`known` are further fields, since msgspec 0.19's `replace` skips `__post_init__`."""
     known.setdefault("handle", turn.handle)
     try_number = route.first.generation.try_number
     return TurnWatch(
@@ -75,5 +75,6 @@ def _submitted(route: Route, turn: Turn, target: Target, send_by: float) -> Turn
     )
     if not (found := submit_as(spec, watch.handle.job.identity, send_by, watch.patience)):
         return watch
-    handle = structs.replace(watch.handle, stored_job=found[0].stored_job)
-    return watch_of(route, turn, handle=handle, was_seen_live=found[1])
+    submitted, is_live = found
+    handle = structs.replace(watch.handle, stored_job=submitted.stored_job)
+    return watch_of(route, turn, handle=handle, was_seen_live=is_live)

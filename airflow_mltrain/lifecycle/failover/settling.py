@@ -9,13 +9,16 @@ from airflow_mltrain.model import clock
 from airflow_mltrain.model.errors import NEW_LEASE, Reason
 from airflow_mltrain.model.status import Failure, Usage
 
-from ..timeline import JobEntry
+from ..entries import since_the_last_success, spent_on
+from ..timeline import GIVES_WAY, JobEntry
 from ..verdict import Ending
 from .turns import Outcome, Sequel, Turn
 
-GIVES_WAY = (Reason.NO_CAPACITY, Reason.QUOTA, Reason.UNREACHABLE)
 NEVER_SENT = Failure(Reason.CANCELLED, "The worker that was to submit it did not.")
 
+_NO_NODE_IN_THE_LEASE = Failure(
+    Reason.NO_CAPACITY, "It had not started when its lease ended, which max_cost keeps short."
+)
 _MAY_HAVE_WAITED = (*GIVES_WAY, Reason.CANCELLED)
 _UNSEEN_TIME = 60.0
 """Seconds that a start may have billed beyond what is known, if it was killed or turned away."""
@@ -30,6 +33,9 @@ def failure_of(turn: Turn, ending: Ending, stopped_for: Failure | None) -> Failu
     has_failed = report is not None and report.reason not in (None, Reason.PREEMPTED)
     is_void = has_failed and stopped_for and stopped_for.reason in _MAY_HAVE_WAITED
     failure = ending.failure_after(None if is_void else stopped_for)
+    if failure and turn.lease and failure.reason is Reason.BUDGET and not ending.run_seconds:
+        # A wait spends nothing, so the same lease would be taken again for ever.
+        return _NO_NODE_IN_THE_LEASE
     if failure and turn.lease and NEW_LEASE in (failure.advice or ""):
         # The next turn takes a lease of its own.
         return replace(failure, advice=None, retryable=failure.reason != Reason.BUDGET)
@@ -80,15 +86,14 @@ def with_lease(turn: Turn, outcome: Outcome, usage: Usage) -> Outcome:
         at_most = ran + _UNWATCHED_TIME * (starts + 1)
         return replace(outcome, spent=max(outcome.spent, _charge(turn, at_most, ran)))
     idle = max(0.0, usage.node_seconds / handle.nodes - ran)
-    result = outcome.result and dict(outcome.result)
-    if result:
-        result["node_seconds"] = round(result["node_seconds"] + idle * handle.nodes, 1)
-        if handle.price:
-            result["cost"] = round(result["cost"] + handle.price.cost(idle * handle.nodes), 6)
+    job, result = job and replace(job, run_seconds=ran + idle), outcome.result
+    if job and result:
+        used = spent_on([*since_the_last_success(turn.standing.jobs, job.generation), job])
+        result = {**result, "node_seconds": used.node_seconds, "cost": used.cost}
     billed = ran + idle + (_TIME_TO_LEAVE if usage.node_seconds else 0.0)
     return replace(
         outcome,
-        job=job and replace(job, run_seconds=ran + idle),
+        job=job,
         spent=max(outcome.spent, _charge(turn, billed, ran + idle)),
         result=result,
     )

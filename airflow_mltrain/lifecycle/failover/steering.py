@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace as replace_fields
 from functools import cache, cached_property, partial
 from typing import NamedTuple
 
@@ -83,6 +84,18 @@ class Steering:
             }
             outcome = replace(outcome, failure=without_secrets(outcome.failure), error=told)
         self._ledger.end(value["turn"], outcome, value["progress"] and starred(value["progress"]))
+        if (why := outcome.failure) and (turn := self._turn_that_is_left(value)):
+            telling.tell_of_the_end(turn.target, why, outcome.sequel == "move")
+
+    def repeat_last_lines(self, value: Json, log_tail: str) -> None:
+        """Of a job that has trained, and after which the task goes on."""
+        has_run = Outcome.read(value["outcome"]).history is not None
+        if has_run and log_tail and (turn := self._turn_that_is_left(value)):
+            telling.tell_last_lines(turn, log_tail)
+
+    def _turn_that_is_left(self, value: Json) -> Turn | None:
+        goes_on = Outcome.read(value["outcome"]).sequel != "stop"
+        return self._ledger.turn(value["turn"]) if goes_on else None
 
     @cached_property
     def _terms(self) -> Terms:
@@ -139,6 +152,8 @@ class Steering:
             offers.check_targets(route, terms)
             if len(route.targets) > 1:
                 self._ledger.require_conditional_put()
+        if terms.sure and standing.saved and carrying.is_away(route, standing.holder):
+            terms = replace_fields(terms, is_work_away=True)
         choice = choose(terms, standing, clock.now())
         if isinstance(choice, Rest):
             log.info("No target has room. The next round begins at %s.", clock.show(choice.until))

@@ -2,6 +2,7 @@
 
 import logging
 
+from airflow_mltrain.launcher.protocol import paths
 from airflow_mltrain.model import clock
 from airflow_mltrain.model.route import Route
 from airflow_mltrain.model.spec import TargetName
@@ -10,7 +11,7 @@ from airflow_mltrain.model.terminal import only_colours
 from airflow_mltrain.model.units import show_duration
 
 from .placement import Go, Terms, open_offers
-from .turns import Standing
+from .turns import Standing, Turn
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +19,15 @@ log = logging.getLogger(__name__)
 def tell_of_the_end(target: TargetName, failure: Failure, gives_way: bool) -> None:
     what = "gives way" if gives_way else "has lost the job"
     log.warning("%s %s. %s: %s", target, what, failure.reason, only_colours(failure.message))
+
+
+def tell_last_lines(turn: Turn, log_tail: str) -> None:
+    assert turn.handle
+    name, folder = turn.handle.job.identity.name, turn.site and turn.site.record
+    lines = [f"The last lines of job {name}:", *(f"  | {it}" for it in log_tail.split("\n"))]
+    if folder:
+        lines.append(f"Its whole log is in {folder}/{paths.logs(name)}")
+    log.info("%s", only_colours("\n".join(lines)))
 
 
 def tell_of_the_next(route: Route, terms: Terms, standing: Standing, go: Go) -> None:

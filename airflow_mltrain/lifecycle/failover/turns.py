@@ -156,14 +156,14 @@ class Turn(Format, frozen=True, kw_only=True):
             misses[self.target_id] = Miss(self.target, self.began, why)
             job = job or with_no_job(self.number, self.of_generation, self.target, self.began, why)
         strays = [Stray(self.handle, self.lease)] if self.handle and outcome.is_stray else []
-        counts = self.keeps_work and outcome.saved is not None
+        saved = outcome.saved if self.keeps_work else None
         return replace(
             before,
             waiting_since=outcome.ended if ran else before.waiting_since,
             history=outcome.history or before.history,
             sequence=self.handle.job.identity.sequence if self.handle else before.sequence,
             spent=before.spent + outcome.spent,
-            saved=outcome.saved or 0.0 if counts else before.saved,
+            saved=before.saved if saved is None else saved,
             last_target=self.target_id,
             moves_on=outcome.sequel == "move",
             misses=misses,
@@ -181,6 +181,6 @@ def without_secrets(failure: Failure) -> Failure:
 
 def _thinned(jobs: list[JobEntry]) -> list[JobEntry]:
     """Days of looking for a GPU make hundreds of jobs that never got one."""
-    idle = [each.key for each in jobs if not (each.run_seconds or each.attempts)]
+    idle = [each.key for each in jobs if not each.has_run]
     dropped = set(idle[:-_MOST_THAT_NEVER_RAN])
     return [each for each in jobs if each.key not in dropped]

@@ -15,7 +15,6 @@ from ..waiting import LONGEST_OUTAGE, Outage
 from . import settling
 from .following import Following
 from .gate import Traces
-from .telling import tell_of_the_end
 from .turns import Outcome
 
 _PATIENCE = 60.0
@@ -163,7 +162,6 @@ class TurnWatch(Following, kw_only=True):
         value, failure = super()._conclude(ending), self._failure(ending)
         outcome = self._outcome(ending, failure, value.get("result"))
         if failure and outcome.sequel != "stop":
-            tell_of_the_end(turn.target, failure, outcome.sequel == "move")
             self._summary.see_move(f"{turn.target}: {failure.reason}.")
             if failure.reason is not Reason.PREEMPTED:
                 value["count"]["gave_way"] = True
@@ -177,9 +175,7 @@ class TurnWatch(Following, kw_only=True):
 
     def _outcome(self, ending: Ending, failure: Failure | None, result: Json | None) -> Outcome:
         entry, traces = self._summary.entry, self._traces
-        may_have_run = bool(
-            entry.run_seconds or entry.attempts or not (self._is_confirmed or traces)
-        )
+        may_have_run = entry.has_run or not (self._is_confirmed or traces)
         saved = traces.activity.saved.get(entry.key) if traces else None
         return Outcome(
             ended=clock.now(),
