@@ -29,9 +29,11 @@ def weights(model):
 @pytest.fixture
 def undisturbed(tmp_path):
     """The weights, and the loss of each epoch."""
-    env = dict.fromkeys(("MLTRAIN_CHECKPOINT_DIR", "MLTRAIN_OUTPUT_DIR"), str(tmp_path))
+    # A node does not inherit this machine's choice of BLAS kernels, which changes the last bits.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
+    env |= dict.fromkeys(("MLTRAIN_CHECKPOINT_DIR", "MLTRAIN_OUTPUT_DIR"), str(tmp_path))
     env |= {"MLTRAIN_INPUT_DATA": str(DATA), "MLTRAIN_METRICS_FILE": str(tmp_path / "metrics")}
-    env = {**os.environ, **env, "OMP_NUM_THREADS": "1"}
+    env |= {"OMP_NUM_THREADS": "1"}
     subprocess.run([sys.executable, TRAINER], env=env, check=True, capture_output=True)
     rows = map(json.loads, (tmp_path / "metrics").read_text().splitlines())
     return weights((tmp_path / "model.joblib").read_bytes()), {r["epoch"]: r["loss"] for r in rows}
