@@ -261,7 +261,8 @@ class KubernetesJob(Job):
 
     @property
     def is_live(self):
-        found = self._object
+        if not (found := self._object):
+            return bool(self._pod)
         conditions = {each["type"] for each in found["status"].get("conditions", ())}
         # A pod that exits by itself ends its Job, a second before the Job says so.
         ends = [it.main.state for it in self._cluster.node.pods(self.id) if it.main]
@@ -272,7 +273,8 @@ class KubernetesJob(Job):
 
     @property
     def is_cancelled(self):
-        return self._object["spec"]["parallelism"] == 0
+        """The cluster deletes a Job that gave way, once the next is sent."""
+        return not (found := self._object) or found["spec"]["parallelism"] == 0
 
     @property
     def run(self):
