@@ -75,13 +75,14 @@ EVERY_ARGUMENT = [
     (operator, name) for operator in OPERATORS for name in getattr(operator, "ARGUMENTS", ())
 ]
 EVERY_ARGUMENT.remove((airflow_mltrain.Train, "wait"))  # It always waits.
+NEVER_EMPTY = ("conn_id", "targets", "max_cost", "command")
 
 
 @either_rendering
 @pytest.mark.parametrize("typed", [None, "", " \n"])
 def test_every_argument_that_is_rendered_as_nothing_is_not_given(tmp_path, task_log, native, typed):
     for operator, name in EVERY_ARGUMENT:
-        if name in ("conn_id", "max_cost", "command"):
+        if name in NEVER_EMPTY:
             continue
         needed = {each: "{{ 'x' }}" for each in operator.REQUIRED if each != name}
         needed = {each: value for each, value in needed.items() if not has_default(operator, each)}
@@ -99,11 +100,13 @@ def has_default(operator, name):
     return next((each[name] for each in defaults if each and name in each), None)
 
 
-@pytest.mark.parametrize("name", ["conn_id", "max_cost", "command"])
+@pytest.mark.parametrize("name", NEVER_EMPTY)
 @pytest.mark.parametrize("typed", [None, "", " "])
-def test_an_empty_connection_ceiling_or_command_is_refused(tmp_path, name, typed):
+def test_an_empty_place_ceiling_or_command_is_refused(tmp_path, name, typed):
+    operator = airflow_mltrain.Train if name == "targets" else K8sTrainingJob
+
     with pytest.raises(BadArgument, match=f"{name}=.* is empty once it is rendered") as caught:
-        rendered(in_dag(tmp_path, **{name: FIELD}), typed)
+        rendered(in_dag(tmp_path, operator, **{name: FIELD}), typed)
 
     assert is_final(caught.value)
 

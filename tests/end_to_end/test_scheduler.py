@@ -238,14 +238,14 @@ def test_of_two_items_with_one_key_one_is_refused(airflow):
     assert any("is also the key of item" in line for line in run.log("train"))
 
 
-# Last, since it takes Airflow down.
-def test_a_hung_trainer_stops_at_max_runtime_although_airflow_is_dead(airflow, trainer):
+def test_a_hung_trainer_stops_at_max_runtime_although_airflow_is_dead(airflow, trainer, request):
     script = trainer.script("signal.signal(signal.SIGTERM, signal.SIG_IGN); wait_for_test()")
     run = airflow.trigger("once", script=script, max_runtime=15)
     hung = psutil.Process(eventually(lambda: trainer.starts, timeout=240)[0])
     run.wait_for_log("train", "Submitted job")
 
     airflow.stop()
+    request.addfinalizer(airflow.start)
 
     assert is_alive(hung)
     eventually(lambda: not is_alive(hung), what="the trainer to be stopped")
