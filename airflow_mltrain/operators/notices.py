@@ -2,14 +2,11 @@
 
 import logging
 from collections.abc import Iterator
-from datetime import timedelta
 
 from airflow_mltrain import backends
 from airflow_mltrain.config.connections import LOCAL
 from airflow_mltrain.launcher.protocol.command import misplaced
-from airflow_mltrain.lifecycle.failover.placement import Terms
 from airflow_mltrain.model import clock, commands, hyperparameters
-from airflow_mltrain.model.route import Route
 from airflow_mltrain.model.spec import JobSpec, Lease
 from airflow_mltrain.model.units import show_duration
 
@@ -40,28 +37,6 @@ def log_notices(*specs: JobSpec) -> None:
                 clock.show(lease.expires),
                 show_duration(lease.expires - clock.now()),
             )
-
-
-def warn_of_deadline(route: Route, execution_timeout: timedelta | None) -> None:
-    """Of what undoes it, as `default_args` that were written for other tasks do."""
-    due, work, sure = route.finish_within, route.expected_runtime or 0.0, route.targets[-1]
-    if not due or len(route.targets) == 1:
-        return
-    if sure.spec.wants_spot:
-        log.warning("%s is the sure target, and can be preempted. Give it spot=False.", sure.name)
-    if execution_timeout and (timeout := execution_timeout.total_seconds()) < due:
-        log.warning(
-            "execution_timeout, %s, is less than finish_within, so a try can be stopped while it "
-            "is on time. Raise it, or pass None.",
-            show_duration(timeout),
-        )
-    terms = Terms(offers=(), finish_within=due, expected_runtime=work)
-    if route.max_queue_time and route.max_queue_time < due - work - terms.margin:
-        log.warning(
-            "max_queue_time, %s, ends a try that finds no room before the sure target's turn. "
-            "Pass None to wait for that.",
-            show_duration(route.max_queue_time),
-        )
 
 
 def _warnings(spec: JobSpec) -> Iterator[str]:

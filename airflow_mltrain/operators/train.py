@@ -118,11 +118,9 @@ class Train(TrainingOperator):
         if not self._route_again(context).record:
             return super().after_wait(value, context)
         error = self.conclude(value, context) if "outcome" in value else None
-        steering = self._steering(context)
-        if error and self._defers():
-            # The next deferral takes the triggerer's lines out of the log.
-            steering.repeat_last_lines(value, error.log_tail)
-        steering.take(value, error)
+        # The next deferral takes the triggerer's lines out of the log.
+        lost_lines = error.log_tail if error and self._defers() else ""
+        self._steering(context).take(value, error, lost_lines)
         return self._next(context)
 
     def pause(self, poller: "Poller", seconds: float, context: Context) -> None:
@@ -168,7 +166,8 @@ class Train(TrainingOperator):
         return self.route(context).first
 
     def route(self, context: Context, is_dry_run: bool = False) -> "Route":
-        from .notices import warn_of_deadline
+        from airflow_mltrain.lifecycle.failover.telling import warn_of_deadline
+
         from .route import build
 
         if self._route is None:

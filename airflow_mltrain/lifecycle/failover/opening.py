@@ -85,9 +85,11 @@ class Opening:
             if target.pool:
                 persist(self._take_lease, self._patience)
             job = persist(self._next_job, self._patience)
-            carry = partial(carrying.carry, route, self._standing, target, self._is_still_ours)
             start_over_at = self._terms.start_over_at(self._standing, clock.now())
-            persist(partial(carry, start_over_at), self._patience)
+            carry = partial(
+                carrying.carry, route, self._standing, target, self._is_still_ours, start_over_at
+            )
+            persist(carry, self._patience)
             return persist(partial(self._turn_for, job), self._patience)
         except (BadArgument, UnreadableJob) as error:
             raise named(target.name, error) from None

@@ -69,8 +69,11 @@ class Steering:
             if answer:
                 return answer
 
-    def take(self, value: Json, error: TrainingFailed | None) -> None:
-        """Write down what a wait ended with. `error` is its job's failure, with secrets starred."""
+    def take(self, value: Json, error: TrainingFailed | None, lost_lines: str = "") -> None:
+        """Write down what a wait ended with. `error` is its job's failure, with secrets starred.
+
+        `lost_lines` are that job's last, where the task's log will not keep them if it goes on.
+        """
         if "usage" in value:
             self._ledger.end_lease(value["turn"], Usage.read(value["usage"]))
         if "outcome" not in value:
@@ -84,18 +87,11 @@ class Steering:
             }
             outcome = replace(outcome, failure=without_secrets(outcome.failure), error=told)
         self._ledger.end(value["turn"], outcome, value["progress"] and starred(value["progress"]))
-        if (why := outcome.failure) and (turn := self._turn_that_is_left(value)):
-            telling.tell_of_the_end(turn.target, why, outcome.sequel == "move")
-
-    def repeat_last_lines(self, value: Json, log_tail: str) -> None:
-        """Of a job that has trained, and after which the task goes on."""
-        has_run = Outcome.read(value["outcome"]).history is not None
-        if has_run and log_tail and (turn := self._turn_that_is_left(value)):
-            telling.tell_last_lines(turn, log_tail)
-
-    def _turn_that_is_left(self, value: Json) -> Turn | None:
-        goes_on = Outcome.read(value["outcome"]).sequel != "stop"
-        return self._ledger.turn(value["turn"]) if goes_on else None
+        goes_on = outcome.sequel != "stop"
+        if goes_on and outcome.failure and (turn := self._ledger.turn(value["turn"])):
+            if lost_lines and outcome.history is not None:
+                telling.tell_last_lines(turn, lost_lines)
+            telling.tell_of_the_end(turn.target, outcome.failure, outcome.sequel == "move")
 
     @cached_property
     def _terms(self) -> Terms:

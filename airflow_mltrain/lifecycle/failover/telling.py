@@ -1,6 +1,7 @@
 """What the log and the page say between two jobs."""
 
 import logging
+from datetime import timedelta
 
 from airflow_mltrain.launcher.protocol import paths
 from airflow_mltrain.model import clock
@@ -14,6 +15,28 @@ from .placement import Go, Terms, open_offers
 from .turns import Standing, Turn
 
 log = logging.getLogger(__name__)
+
+
+def warn_of_deadline(route: Route, execution_timeout: timedelta | None) -> None:
+    """Of what undoes it, as `default_args` that were written for other tasks do."""
+    due, work, sure = route.finish_within, route.expected_runtime or 0.0, route.targets[-1]
+    if not due or len(route.targets) == 1:
+        return
+    if sure.spec.wants_spot:
+        log.warning("%s is the sure target, and can be preempted. Give it spot=False.", sure.name)
+    if execution_timeout and (timeout := execution_timeout.total_seconds()) < due:
+        log.warning(
+            "execution_timeout, %s, is less than finish_within, so a try can be stopped while it "
+            "is on time. Raise it, or pass None.",
+            show_duration(timeout),
+        )
+    terms = Terms(offers=(), finish_within=due, expected_runtime=work)
+    if route.max_queue_time and route.max_queue_time < due - work - terms.margin:
+        log.warning(
+            "max_queue_time, %s, ends a try that finds no room before the sure target's turn. "
+            "Pass None to wait for that.",
+            show_duration(route.max_queue_time),
+        )
 
 
 def tell_of_the_end(target: TargetName, failure: Failure, gives_way: bool) -> None:

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import takewhile
 from math import inf
 
 from airflow_mltrain.launcher.checkpoints.lineage import is_of_task
@@ -19,6 +18,7 @@ from airflow_mltrain.model.units import show_duration
 from airflow_mltrain.model.urls import Url
 from airflow_mltrain.storage.staging.ends import Destination, save
 
+from ...entries import since_the_last_success
 from ...record import read_activity
 from ...waiting import persist
 from ..sites import open_record, open_site, open_target, open_users, site_of
@@ -253,5 +253,5 @@ class _Move:
             return 0.0
         if standing.history.attempts:
             return standing.saved
-        unfinished = takewhile(lambda each: each.ending != "succeeded", reversed(standing.jobs))
+        unfinished = since_the_last_success(standing.jobs, self._plan.generation)
         return sum(each.run_seconds for each in unfinished)
