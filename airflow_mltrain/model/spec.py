@@ -9,6 +9,7 @@ from typing_extensions import TypeVar
 
 from . import clock
 from .bundle import Bundle
+from .early_stop import EarlyStop
 from .errors import NEW_LEASE, Reason, Refused, TrainingFailed
 from .formats import Handle, Json
 from .hyperparameters import DEFAULT_FORMAT, Values
@@ -101,6 +102,9 @@ class JobSpec(Generic[Placement]):
     checkpoint_marker: str | None = None
     resume_mode: Literal["auto", "always", "never"] = "auto"
     metric_patterns: Mapping[str, str] = field(default_factory=dict)
+    early_stop: EarlyStop | None = None
+    cache: float = 0
+    """How old an earlier run's result may be. It is infinite for `True`."""
 
     cpus: float | None = None
     memory: int | None = None

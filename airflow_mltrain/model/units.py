@@ -76,6 +76,17 @@ def parse_duration(name: str, value: object) -> float:
     return seconds
 
 
+def parse_max_age(name: str, value: object) -> float:
+    """A duration, or a flag: yes is any age, and no is none."""
+    if (flag := _FLAGS.get(str(value).strip().lower())) is not None:
+        return math.inf if flag else 0.0
+    try:
+        return parse_duration_or_zero(name, value)
+    except BadArgument:
+        fault = "is not True, False or a duration of up to a year."
+        raise BadArgument(name, value, fault, "Write it like True or '7d'.") from None
+
+
 def parse_size(name: str, value: object) -> int:
     """Give bytes. `Gi` and `GiB` count in 1024s, and `G` and `GB` in 1000s."""
     size = _finite(value)

@@ -72,6 +72,9 @@ class TrainingOperator(JobFollower, Generic[Placement]):
         then too, and `"never"` starts afresh.
     :param metric_patterns: For a script that only prints its metrics: from a name to a regular
         expression with one group, like `{"loss": r"loss: (\\S+)"}`.
+    :param early_stop: For a mapped task: the metric by which to stop its hopeless trials.
+    :param cache: `True` returns an earlier run's result when the same work was already done. A
+        duration, like `"7d"`, also bounds that result's age.
     :param cpus: For each node, like `2` or `"500m"`.
     :param memory: For each node, like `"16Gi"` or `"16GB"`.
     :param gpus: For each node. On a node that tasks share, each sees only its own.
@@ -144,6 +147,8 @@ class TrainingOperator(JobFollower, Generic[Placement]):
         checkpoint_marker: types.CheckpointMarker = None,
         resume_mode: types.ResumeMode = None,
         metric_patterns: types.MetricPatterns = None,
+        early_stop: types.EarlyStop = None,
+        cache: types.Cache = None,
         cpus: types.Cpus = None,
         memory: types.Size = None,
         gpus: types.CountOrZero = None,

@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypedDict
 
 from airflow.sdk import DAG, TaskGroup, XComArg
 
-from airflow_mltrain.model import hyperparameters, metric_patterns, units
+from airflow_mltrain.model import early_stop, hyperparameters, metric_patterns, units
 
 from . import arguments, inputs, map_keys
 from .declared import Parse as Parse
@@ -40,6 +40,8 @@ Requirements = Annotated[Items | Path, Parse(arguments.requirements, sparse=True
 Hyperparameters = Annotated[Dict, Parse(hyperparameters.parse, sparse=True)]
 FlagFormat = Annotated[Given, Parse(hyperparameters.parse_format)]
 MetricPatterns = Annotated[Dict, Parse(metric_patterns.parse, verbatim=True)]
+EarlyStop = Annotated[Dict, Parse(early_stop.parse)]
+Cache = Annotated[bool | timedelta | float | Given, Parse(units.parse_max_age)]
 Env = Annotated[Dict, Parse(arguments.env)]
 Secrets = Annotated[Dict, Parse(arguments.secrets)]
 Inputs = Annotated[Dict, Parse(inputs.parse)]
@@ -138,6 +140,8 @@ class TrainingArguments(WaitingArguments, total=False):
     checkpoint_marker: CheckpointMarker
     resume_mode: ResumeMode
     metric_patterns: MetricPatterns
+    early_stop: EarlyStop
+    cache: Cache
     cpus: Cpus
     memory: Size
     gpus: CountOrZero
