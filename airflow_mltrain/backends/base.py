@@ -170,6 +170,30 @@ class ChecksPools(Protocol):
 
 
 @dataclass(frozen=True)
+class EndedLease:
+    """All the leases that one run has had on a pool, since its cost is their sum."""
+
+    name: str
+    deployment: str | None
+    """The `fingerprint` of its name, if the service was told."""
+    ended: float
+    jobs: list[JobStatus]
+    obstacle: str | None = None
+    """Why it has to stay."""
+
+
+@runtime_checkable
+class KeepsLeases(Protocol):
+    """For a backend whose service keeps a lease, and its jobs' secrets, after it has ended."""
+
+    def ended_leases(self, before: float) -> list[EndedLease]:
+        """Give those that had ended by then."""
+
+    def delete_lease(self, lease: EndedLease) -> bool:
+        """Delete it with its jobs, unless its run has had another since. Idempotent."""
+
+
+@dataclass(frozen=True)
 class Check:
     """One finding of `mltrain doctor`."""
 

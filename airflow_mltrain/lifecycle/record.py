@@ -17,6 +17,7 @@ from airflow_mltrain.model.formats import Format, OtherVersion, Unreadable
 from airflow_mltrain.model.status import JobRef
 
 from . import sharing
+from .task_note import TaskNote
 from .timeline import JobEntry
 
 if TYPE_CHECKING:
@@ -50,6 +51,10 @@ class TaskRecord:
         if (after := change(before)) != before:
             self._use(lambda store: store.write(paths.JOBS, JobList(after).to_text().encode()))
         return after
+
+    def leave(self, note: TaskNote) -> None:
+        name = paths.task_note(self._job.identity.generation.token)
+        self._use(lambda store: store.write(name, note.to_text().encode()))
 
     def activity(self) -> Activity | None:
         return self._use(lambda store: read_activity(store.read(paths.ACTIVITY) or b""))

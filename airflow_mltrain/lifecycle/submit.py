@@ -19,6 +19,7 @@ from airflow_mltrain.model.errors import (
 from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.launch import Launch
 from airflow_mltrain.model.naming import Generation, History, JobIdentity
+from airflow_mltrain.model.route import Route
 from airflow_mltrain.model.spec import WIND_DOWN, JobSpec
 from airflow_mltrain.model.status import JobStatus, Pending, Scope, State
 from airflow_mltrain.model.units import show_duration
@@ -27,6 +28,7 @@ from airflow_mltrain.model.urls import Url
 from .handle import JobHandle
 from .summary import Summary
 from .tally import count_submit, note_not_submitted
+from .task_note import TaskNote
 from .verdict import ADVICE, Ending, with_advice
 from .waiting import looked_up, persist
 
@@ -97,12 +99,12 @@ def submit_or_attach(spec: JobSpec, successor: JobIdentity | None = None) -> Job
         raise
     if submission.has_sent:
         count_submit(spec)
-    Summary(handle).note_submit(submission.found)
+    Summary(handle).note_submit(submission.found, TaskNote.of(spec, handle))
     return handle
 
 
 def submit_as(
-    spec: JobSpec, identity: JobIdentity, send_by: float, patience: float
+    route: Route, spec: JobSpec, identity: JobIdentity, send_by: float, patience: float
 ) -> tuple[JobHandle, bool] | None:
     """Give this very job, and whether it is new or live. After `send_by`, none is made."""
     submission = _Submission(spec, identity)
@@ -110,7 +112,7 @@ def submit_as(
         return None
     if submission.has_sent:
         count_submit(spec)
-    Summary(handle).note_submit(submission.found[-1:])
+    Summary(handle).note_submit(submission.found[-1:], TaskNote.of(spec, handle, route))
     return handle, submission.has_sent or submission.found[-1].state.is_live
 
 

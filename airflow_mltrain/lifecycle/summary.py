@@ -21,6 +21,7 @@ from .handle import JobHandle
 from .idle import idle_notices
 from .progress import describe
 from .record import TaskRecord, with_entries
+from .task_note import TaskNote
 from .timeline import JobEntry
 from .verdict import Ending
 
@@ -81,7 +82,7 @@ class Summary:
         known = (each.saved.get(self._own.key) for each in (self._stored, self._logged))
         return max((each for each in known if each is not None), default=None)
 
-    def note_submit(self, found: Sequence[JobStatus]) -> None:
+    def note_submit(self, found: Sequence[JobStatus], note: TaskNote) -> None:
         """`found` is what the service still knows of the task's jobs."""
 
         def change(listed: list[JobEntry]) -> list[JobEntry]:
@@ -94,6 +95,7 @@ class Summary:
             activity = (known and self._record.activity()) or Activity()
             return with_entries([entries.as_left(each, activity) for each in known.values()], own)
 
+        self._record.leave(note)
         self._take(self._record.update(change))
 
     def read(self) -> None:

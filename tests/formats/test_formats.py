@@ -83,6 +83,8 @@ READERS = {
     "outcome of a turn that gave way": "lifecycle.failover.turns:Outcome",
     "outcome of a success": "lifecycle.failover.turns:Outcome",
     "training result with a target": "model.results:Result",
+    "task's note": "lifecycle.task_note:TaskNote",
+    "Batch lease label with a deployment": "backends.azure.batch.labels:LeaseLabel",
     "whereabouts": "lifecycle.failover.whereabouts:Whereabouts",
     "place of a single target": "lifecycle.failover.whereabouts:Place",
 }

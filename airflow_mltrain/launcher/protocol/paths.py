@@ -32,6 +32,11 @@ def failed_output(generation: str) -> str:
     return f"{generation}/failed"
 
 
+def task_note(generation: str) -> str:
+    """Whose task this is, and which places its user named. Airflow writes it."""
+    return f"{generation}/task.json"
+
+
 def previous(generation: str) -> str:
     """Which earlier success `PreviousOutput` means, so that every retry goes on from the same."""
     return f"{generation}/previous.json"

@@ -8,10 +8,12 @@ from typing import TypeVar
 from airflow_mltrain.launcher.protocol import paths
 from airflow_mltrain.model.errors import Refused
 from airflow_mltrain.model.formats import SAME_RELEASE, Format, Json, OtherVersion, Unreadable
+from airflow_mltrain.model.naming import Generation
 from airflow_mltrain.model.status import Usage
 from airflow_mltrain.storage.store import Objects, require_conditional_put
 
 from ..progress import Progress
+from ..task_note import TaskNote
 from ..waiting import LONGEST_OUTAGE_ON_A_WORKER, persist
 from .turns import Outcome, Turn
 
@@ -72,6 +74,10 @@ class Ledger:
         with suppress(Unreadable):
             return Progress.read(self._ask(lambda: self._store.read(_PROGRESS)))
         return None
+
+    def leave(self, generation: Generation, note: TaskNote) -> None:
+        name = paths.task_note(generation.token)
+        self._ask(lambda: self._store.write(name, note.to_text().encode()))
 
     def require_conditional_put(self) -> None:
         self._ask(lambda: require_conditional_put(self._store, _PROBE))

@@ -73,7 +73,7 @@ def _submitted(route: Route, turn: Turn, target: Target, send_by: float) -> Turn
         has_gate=True,
         ends_by=turn.ends_by,
     )
-    if not (found := submit_as(spec, watch.handle.job.identity, send_by, watch.patience)):
+    if not (found := submit_as(route, spec, watch.handle.job.identity, send_by, watch.patience)):
         return watch
     submitted, is_live = found
     handle = structs.replace(watch.handle, stored_job=submitted.stored_job)

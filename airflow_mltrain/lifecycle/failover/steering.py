@@ -22,6 +22,7 @@ from ..entries import spent_on
 from ..progress import starred
 from ..submit import readable
 from ..tally import count_giving_up
+from ..task_note import TaskNote
 from ..verdict import with_advice
 from ..waiting import persist, stop_quietly
 from . import carrying, offers, page, sending, settling, telling
@@ -148,6 +149,7 @@ class Steering:
             offers.check_targets(route, terms)
             if len(route.targets) > 1:
                 self._ledger.require_conditional_put()
+            self._ledger.leave(self._generation, TaskNote.of(route.first, None, route))
         if terms.sure and standing.saved and carrying.is_away(route, standing.holder):
             terms = replace_fields(terms, is_work_away=True)
         choice = choose(terms, standing, clock.now())

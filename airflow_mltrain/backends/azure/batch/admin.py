@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from airflow_mltrain.backends.base import NodeStatus, PoolStatus
+from airflow_mltrain.config import settings
 from airflow_mltrain.model import clock
 from airflow_mltrain.model.errors import BadArgument
 from airflow_mltrain.model.naming import fingerprint
@@ -48,7 +49,8 @@ def hold(client: Client, name: str, count: int, seconds: float) -> Pending | Non
         raise BadArgument("nodes", count, "is more than the pool's max_nodes.", fix)
     holds = family(client, prefix := f"mltrain-hold-{fingerprint(pool.id.lower())}")
     live = holds[-1] if holds and holds[-1].is_live else None
-    label = LeaseLabel(taken_by="hold", expires=int(clock.now() + seconds), floor=count)
+    expires, deployment = int(clock.now() + seconds), fingerprint(settings.deployment())
+    label = LeaseLabel(taken_by="hold", expires=expires, floor=count, deployment=deployment)
     if live and not count:
         end_lease(client, live, "Released")
     elif live and (

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 
-from airflow_mltrain.backends.base import Check, NodeStatus, PoolStatus, WayIn
+from airflow_mltrain.backends.base import Check, EndedLease, NodeStatus, PoolStatus, WayIn
 from airflow_mltrain.launcher.protocol.report import Report
 from airflow_mltrain.model import clock
 from airflow_mltrain.model.errors import Refused
@@ -28,6 +28,7 @@ from . import (
     admin,
     blobs,
     doctor,
+    ended_leases,
     fitting,
     logs,
     named_pools,
@@ -175,6 +176,12 @@ class AzureBatchBackend:
 
     def delete_pool(self, pool: str) -> Pending | None:
         return admin.delete_pool(self._client(), pool)
+
+    def ended_leases(self, before: float) -> list[EndedLease]:
+        return ended_leases.find(self._client(), before)
+
+    def delete_lease(self, lease: EndedLease) -> bool:
+        return ended_leases.delete(self._client(), lease)
 
     def _in(self, scope: Scope) -> Client:
         return self._client(json.loads(scope.get("account", "null")))

@@ -72,6 +72,8 @@ class LeaseLabel(Format, frozen=True, kw_only=True):
     """The pool's node seconds when the lease began."""
     storage: str | None = None
     storage_conn_id: str | None = None
+    deployment: str | UnsetType = UNSET
+    """A hash of its name."""
 
     def to_metadata(self) -> Json:
         return {"name": LEASE_LABEL, "value": self.to_text()}

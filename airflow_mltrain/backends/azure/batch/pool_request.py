@@ -177,6 +177,7 @@ class PoolPlan:
             per_hour=price.estimate if price else UNSET,
             storage=str(self.storage) if self.storage else None,
             storage_conn_id=spec.storage_conn_id,
+            deployment=fingerprint(spec.task.deployment),
         )
 
     def check(self) -> None:

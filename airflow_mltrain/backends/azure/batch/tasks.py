@@ -8,6 +8,7 @@ from msgspec import structs
 from airflow_mltrain.model import clock
 from airflow_mltrain.model.errors import NEW_LEASE, AlreadyExists, BadArgument, Unavailable
 from airflow_mltrain.model.launch import Launch
+from airflow_mltrain.model.naming import fingerprint
 from airflow_mltrain.model.spec import WRITTEN, Compute, Lease
 from airflow_mltrain.model.status import Failure, JobRef, JobStatus, Scope, State
 from airflow_mltrain.storage.store import Store
@@ -140,11 +141,14 @@ def describe(view: PoolView, scope: Scope, tasks: list[tuple[BatchJob, Task]]) -
 
 
 def under(client: Client, scope: Scope) -> list[JobStatus]:
-    return [
-        diagnosis.task_status(_ref(scope, job, task), task, job, client.skew.seconds)
-        for job in family(client, scope["leases"])
-        for task in list_tasks(client, job, "", Task.FIELDS)
-    ]
+    jobs = family(client, scope["leases"])
+    found = [(job, task) for job in jobs for task in list_tasks(client, job, "", Task.FIELDS)]
+    return as_listed(client, scope, found)
+
+
+def as_listed(client: Client, scope: Scope, tasks: list[tuple[BatchJob, Task]]) -> list[JobStatus]:
+    skew = client.skew.seconds
+    return [diagnosis.task_status(_ref(scope, job, task), task, job, skew) for job, task in tasks]
 
 
 def cancel(client: Client, ref: JobRef) -> None:
@@ -233,7 +237,8 @@ def _lease_for_tasks(client: Client, scope: Scope, launch: Launch[Compute]) -> B
                 return job
             return change_lease(client, job, structs.replace(job.label, expires=expires), priority)
     name = f"{scope['leases']}-{leases[-1].number + 1 if leases else 1}"
-    label = LeaseLabel(taken_by="tasks", expires=expires)
+    deployment = fingerprint(launch.spec.task.deployment)
+    label = LeaseLabel(taken_by="tasks", expires=expires, deployment=deployment)
     if (job := create_lease(client, name, scope["pool"], label, priority)).priority != priority:
         raise Unavailable("A task with another priority has just taken that lease.", retry_after=1)
     return job
