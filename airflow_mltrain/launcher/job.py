@@ -194,7 +194,7 @@ class JobRun:
 
     def _report(self, failure: Failure | None) -> Report:
         node, ending, delivered = self._node, self._training.ending, self._work.delivered
-        metrics = self._training.metrics
+        metrics, inputs = self._training.metrics, self._training.inputs
         measured, idle = self._training.activity.meters.gpu_seconds
         report = Report(
             job=node.plan.job,
@@ -204,7 +204,9 @@ class JobRun:
             output_uri=delivered.uri if delivered else None,
             output_is_checkpoint=bool(delivered and delivered.is_checkpoint),
             output_files=delivered.files if delivered else 0,
-            inputs=self._training.inputs.described if self._training.inputs else {},
+            inputs=inputs.described if inputs else {},
+            settings=node.plan.settings,
+            input_shapes=inputs.shapes if inputs and node.plan.settings else {},
             metrics=metrics.last,
             metric_ranges=metrics.ranges,
             gpu_measured_seconds=measured,

@@ -62,7 +62,7 @@ def chosen_output(spec: JobSpec, generation: Generation) -> Url | None:
     """What a job that exists was given."""
     index = _Index(spec)
     entry = index.choose(generation)
-    return _signed(spec, index.read(entry).output_uri) if entry else None
+    return signed(spec, index.read(entry).output_uri) if entry else None
 
 
 def previous_output(spec: JobSpec, generation: Generation) -> Url | None:
@@ -72,7 +72,7 @@ def previous_output(spec: JobSpec, generation: Generation) -> Url | None:
         log.info("%s is absent: this task has no success in an earlier run.", index.argument)
         return None
     success = index.read(entry)
-    url = _signed(spec, success.output_uri)
+    url = signed(spec, success.output_uri)
     about = f"{index.argument} is the output of run {success.run_id}, {url}"
     if index.is_overwritten(entry):
         fix = "Give each run its own output_uri, like '…/{{ ds }}', and clear that run's task."
@@ -87,7 +87,7 @@ def previous_output(spec: JobSpec, generation: Generation) -> Url | None:
     return url
 
 
-def _signed(spec: JobSpec, uri: str) -> Url:
+def signed(spec: JobSpec, uri: str) -> Url:
     """The index holds no signature, and the task's own may open the same container."""
     url = parse_url("output_uri", uri)
     for own in (spec.output_uri, spec.storage):

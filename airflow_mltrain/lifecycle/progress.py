@@ -3,12 +3,13 @@
 import logging
 from typing import Any, Literal
 
-from msgspec import field
+from msgspec import Struct, field
 
 from airflow_mltrain.config import xcoms
 from airflow_mltrain.config.connections import without_masked
 from airflow_mltrain.model import clock
 from airflow_mltrain.model.formats import Amount, Count, Finite, Handle, Json
+from airflow_mltrain.model.units import show_duration
 
 from .curves import Curves
 from .handle import JobHandle
@@ -24,11 +25,27 @@ _TEXTS = ("detail", "advice", "log_tail")
 """These may quote a secret."""
 
 
+class Saving(Struct, frozen=True):
+    """The run whose result a cache hit gave, and what that one used."""
+
+    run_id: str
+    node_seconds: Amount
+    cost: Amount | None
+
+    def __str__(self) -> str:
+        money = "" if self.cost is None else f", and about {self.cost:.2f}"
+        return (
+            f"Run {self.run_id} did the same work, so no job was started. That saved "
+            f"{show_duration(self.node_seconds)} of node time{money}. To train all the same, "
+            "clear the task."
+        )
+
+
 class Progress(Handle, frozen=True, kw_only=True, tag="progress"):
     """The XCom `mltrain_progress`. Anyone who may edit an XCom can put anything there."""
 
     job: str
-    """Empty if the task failed before it had one."""
+    """Empty if the task failed before it had one, or needed none."""
     key: str
     backend: str
     task_id: str
@@ -62,6 +79,7 @@ class Progress(Handle, frozen=True, kw_only=True, tag="progress"):
     inputs: dict[str, dict[str, str | None]] = {}
     jobs: list[JobEntry] = []
     """For `timeline`. The last is `job`."""
+    saving: Saving | None = None
 
     @property
     def is_final(self) -> bool:

@@ -17,6 +17,7 @@ from .inputs import InputOptions, argument_of
 from .naming import Generation, JobIdentity, fingerprint
 from .spec import WIND_DOWN, JobSpec, Placement
 from .urls import Url
+from .work import settings_digest
 
 Locate = Callable[[str, Url], Location]
 """Says how a node reaches a URL. It gets the argument's name, such as `inputs['data']`."""
@@ -130,6 +131,7 @@ class Launch(Generic[Placement]):
             generation=generation,
             digest=spec.digest,
             command=self.command,
+            settings=settings_digest(spec) if spec.cache else "",
             env=self.env,
             secrets=dict.fromkeys(spec.secrets, "env"),
             code=code,

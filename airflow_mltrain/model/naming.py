@@ -90,6 +90,10 @@ class Generation:
         return f"{started:%Y%m%d-%H%M%S-%f}-{self.max_tries}-{self._last_cleared_try}"
 
     @property
+    def is_retry(self) -> bool:
+        return self.try_number > self._last_cleared_try + 1
+
+    @property
     def _last_cleared_try(self) -> int:
         return max(0, self.max_tries - self.retries)
 

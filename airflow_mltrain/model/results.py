@@ -23,6 +23,7 @@ class Result(Format, frozen=True, kw_only=True):
     best_metrics: dict[str, float] = {}
     """For each metric whose name tells whether less or more is better."""
     metric_ranges: dict[str, list[float]] = {}
+    cached: bool = False
     attempts: int = 1
     map_index: int = -1
     map_key: str | None = None

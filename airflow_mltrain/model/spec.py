@@ -92,6 +92,12 @@ class JobSpec(Generic[Placement]):
     """Sorts as the task's runs do."""
     also_trained: tuple[str, ...] = ()
     """Whatever in `placement` decides what is trained, for the digest."""
+    further_settings: Json = field(default_factory=dict)
+    """By argument, whatever else in `placement` can change the model, for `cache`."""
+    further_code: tuple[Url, ...] = ()
+    """Code that the service itself fetches."""
+    mounted: tuple[str, ...] = ()
+    """In words, each place that the script can read though it is no input."""
 
     storage: Url | None = None
     storage_conn_id: str | None = None
@@ -190,6 +196,9 @@ class Adapted(TypedDict, Generic[Placement], total=False):
     entrypoint_args: tuple[str, ...]
     requirements: tuple[str, ...]
     also_trained: tuple[str, ...]
+    further_settings: Json
+    further_code: tuple[Url, ...]
+    mounted: tuple[str, ...]
     storage: Url
     gpus: int
     nodes: int

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Unpack
 from airflow.sdk import Context
 from msgspec import structs
 
+from airflow_mltrain.config.connections import LOCAL
 from airflow_mltrain.model.errors import BadArgument
 from airflow_mltrain.model.spec import Adapted, Compute, JobSpec, Lease, PoolSpec, fields_of
 
@@ -59,10 +60,12 @@ class SubmitBatchTask(TrainingOperator[Compute]):
                 "Give it to ProvisionPool.",
                 *(priority, held),
             )
+        conn_id = conn_id_for(compute, given.get("conn_id"))
         return {
             "placement": compute,
-            "conn_id": conn_id_for(compute, given.get("conn_id")),
+            "conn_id": conn_id,
             "price": compute.price if isinstance(compute, Lease) else None,
+            "mounted": () if conn_id == LOCAL else _mounted(compute),
         }
 
 
@@ -106,7 +109,17 @@ class BatchTarget(SubmitBatchTask):
         seconds = 2 * given.get("max_runtime", JobSpec.max_runtime)
         lease = pool.lease_named("<its-own-lease>-1", pool.name or "<its-own-pool>", seconds)
         notes = {"account": pool.account, "mounts": mounts}
-        return given | {"placement": structs.replace(lease, notes=notes, ends_by_budget=False)}
+        lease = structs.replace(lease, notes=notes, ends_by_budget=False)
+        return given | {"placement": lease, "mounted": _mounted(lease)}
+
+
+def _mounted(compute: Compute) -> tuple[str, ...]:
+    pool, paths = compute, None
+    if isinstance(compute, Lease):
+        pool, paths = compute.pool, compute.notes.get("mounts", ())
+    if paths is None:
+        return (f"whatever the pool {pool!r} mounts",)
+    return tuple(f"the mount {path}" for path in paths)
 
 
 def _pool_for(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -139,4 +139,10 @@ class K8sTrainingJob(TrainingOperator[Placement]):
         chosen = Placement(**fields_of(Placement, given | served))
         if chosen.cluster and "conn_id" not in given:
             served["conn_id"] = chosen.cluster.service.default_conn_id
-        return {**served, "placement": chosen}
+        volumes = chosen.data_volumes(given.get("overrides", {}))
+        return {
+            **served,
+            "placement": chosen,
+            "further_settings": {"pod_template": given.get("pod_template"), "volumes": volumes},
+            "mounted": tuple(f"a volume of the kind {kind}" for kind, *_ in volumes),
+        }

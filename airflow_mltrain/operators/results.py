@@ -11,16 +11,19 @@ from airflow_mltrain.model.units import show_duration
 log = logging.getLogger(__name__)
 
 
-def publish_result(result: Json, context: Context) -> Json:
+def publish_result(result: Json, context: Context, has_cache: bool = False) -> Json:
     """Give `output_uri` and `metrics` XCom keys of their own, and put them on each asset event."""
     shared = {key: result[key] for key in ("output_uri", "metrics")}
     if getattr(context["task"], "do_xcom_push", True):
         for key, value in shared.items():
             context["ti"].xcom_push(key, value)
+    if has_cache:
+        shared["cached"] = result.get("cached", False)
     for outlet in context["task"].outlets:
         if isinstance(outlet, Asset):
             context["outlet_events"][outlet].extra.update(shared)
-    log.info("The training succeeded. %s", show_usage(result))
+    if not result.get("cached"):
+        log.info("The training succeeded. %s", show_usage(result))
     if result["output_uri"]:
         log.info("Its output is in %s", result["output_uri"])
     # A trigger of an earlier release gives none.

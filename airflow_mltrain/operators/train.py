@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Unpack
 
@@ -19,7 +18,6 @@ from airflow_mltrain.model.units import show_duration
 from . import arguments, map_keys, types
 from .failing import fails_fast
 from .links import publish_links, publish_links_of
-from .results import publish_result
 from .target_defaults import warn_of_foreign_names, with_defaults
 from .targets import check_written
 from .targets import parse as parse_targets
@@ -110,6 +108,8 @@ class Train(TrainingOperator):
                 say_what_stays_behind(route)
                 map_keys.claim_for(route.first, context)
             stop_hidden_jobs(route, context.get("task_state_store"))
+            if route.record and (cached := self._from_the_cache(context)):
+                return cached
         if not route.record:
             return super().execute(context)
         return self.wait_for(self._next(context), context)
@@ -155,6 +155,7 @@ class Train(TrainingOperator):
         from airflow_mltrain.lifecycle.failover.offers import requests_of
 
         targets = self.route(context, is_dry_run=True).targets
+        self._cacheable(context)
         return {str(each.name): requests_of(each) for each in targets}
 
     def placeholder(self, context: Context) -> Json:
@@ -176,6 +177,9 @@ class Train(TrainingOperator):
             self._spec = self._route.first
             warn_of_deadline(self._route, self.execution_timeout)
         return self._route
+
+    def _as_a_route(self, context: Context) -> "Route":
+        return self.route(context)
 
     def _route_again(self, context: Context) -> "Route":
         """Each resume makes it anew, and the log has what there is to say of the arguments."""
@@ -203,12 +207,8 @@ class Train(TrainingOperator):
     def _steering(self, context: Context) -> "Steering":
         from airflow_mltrain.lifecycle.failover.steering import Steering
 
-        route = self.route(context)
-        targets = (
-            replace(it, spec=self._with_own_stages(it.spec, context)) for it in route.targets
-        )
         return Steering(
-            replace(route, targets=tuple(targets)),
+            self._on_own_stages(self.route(context), context),
             context["ti"].start_date.timestamp(),
             show=lambda progress: self.publish(progress, context),
             is_killed=lambda: self._is_killed,
@@ -237,8 +237,7 @@ class Train(TrainingOperator):
         if isinstance(ending, TrainingFailed):
             ending.labels = self._job_labels()
             raise ending
-        self._result = ending
-        return publish_result(ending, context)
+        return self._succeed(ending, context)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from typing_extensions import TypeVar
 
 from airflow_mltrain import backends
 from airflow_mltrain.config.connections import LOCAL
-from airflow_mltrain.model.errors import BadArgument, Reason, Refused, TrainingFailed
+from airflow_mltrain.model.errors import BadArgument, Reason, Refused, TrainingFailed, Unavailable
 from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.limits import check_nodes
 from airflow_mltrain.model.naming import JobIdentity
@@ -27,6 +27,7 @@ from .results import publish_result
 if TYPE_CHECKING:
     from airflow_mltrain.lifecycle.handle import JobHandle
     from airflow_mltrain.lifecycle.watch import JobWatch
+    from airflow_mltrain.model.route import Route
 
 Placement = TypeVar("Placement", default=Any)
 
@@ -116,6 +117,7 @@ class TrainingOperator(JobFollower, Generic[Placement]):
     operator_extra_links = LINKS
 
     wait: Any
+    cache: Any
     map_key: Any
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -184,6 +186,8 @@ class TrainingOperator(JobFollower, Generic[Placement]):
                 job_spec.log_no_effect([name for name in self.CLOUD_ONLY if getattr(self, name)])
             log_notices(spec)
             map_keys.claim_for(spec, context)
+            if cached := self._from_the_cache(context):
+                return cached
             handle = self._submit_or_attach(None, context)
         if arguments.flag("wait", self.wait):
             return self.wait_for(JobWatch(handle), context)
@@ -194,7 +198,7 @@ class TrainingOperator(JobFollower, Generic[Placement]):
 
     def after_wait(self, value: Json, context: Context) -> "Json | JobWatch":
         if (failure := self.conclude(value, context)) is None:
-            return publish_result(value["result"], context)
+            return self._succeed(value["result"], context)
         if failure.reason is not Reason.PREEMPTED:
             raise failure
         spec, successor = self.job_spec(context), JobIdentity.from_labels(value["successor"])
@@ -221,6 +225,10 @@ class TrainingOperator(JobFollower, Generic[Placement]):
     @classmethod
     def check_together(cls, given: Mapping[str, Any]) -> None:
         check_nodes(given, "nodes")
+        if given.get("cache") and given.get("wait") is False:
+            fault = "returns a job's handle, and cache= needs its result."
+            fix = "Leave one out. To free the worker, pass deferrable=True."
+            raise BadArgument("wait", False, fault, fix)
 
     def adapt(self, given: dict[str, Any]) -> Adapted[Placement] | dict[str, Any]:
         """Turn this operator's own parsed arguments into fields of `JobSpec`, like `placement`.
@@ -233,6 +241,7 @@ class TrainingOperator(JobFollower, Generic[Placement]):
     def native_requests(self, context: Context) -> Json:
         from airflow_mltrain.lifecycle.submit import render
 
+        self._cacheable(context)
         return render(self.job_spec(context))
 
     def placeholder(self, context: Context) -> Json:
@@ -259,6 +268,44 @@ class TrainingOperator(JobFollower, Generic[Placement]):
                 context.get("map_index_template") or "{{ task.map_key }}"
             )
         return super().render_template(content, context, *args, **kwargs)
+
+    def _cacheable(self, context: Context) -> "Route | None":
+        """Give what the cache is to know of this task, if it has one."""
+        if not (self.cache and self.ARGUMENTS["cache"]("cache", self.cache)):
+            return None
+        from airflow_mltrain.lifecycle import cache
+
+        cache.require_cacheable(route := self._as_a_route(context))
+        return route
+
+    def _as_a_route(self, context: Context) -> "Route":
+        from airflow_mltrain.lifecycle import cache
+
+        return cache.route_of(self.job_spec(context))
+
+    def _from_the_cache(self, context: Context) -> Json | None:
+        if not (route := self._cacheable(context)):
+            return None
+        from airflow_mltrain.lifecycle import cache
+
+        if not (found := cache.look_up(self._on_own_stages(route, context))):
+            return None
+        if found.had_jobs:
+            self.abandon(context)
+        self._result = found.result
+        self.publish(found.progress, context)
+        return publish_result(found.result, context, has_cache=True)
+
+    def _succeed(self, result: Json, context: Context) -> Json:
+        self._result, route = result, None
+        try:
+            if route := self._cacheable(context):
+                from airflow_mltrain.lifecycle import cache
+
+                cache.remember(route, result)
+        except (Refused, Unavailable) as error:
+            self.log.warning("This training is not cached. %s", error)
+        return publish_result(result, context, has_cache=route is not None)
 
     def _watch_from(self, job: JobIdentity, context: Context) -> "JobWatch":
         """Follow that job or a later one, even if it has failed. With neither, submit it."""
@@ -290,6 +337,12 @@ class TrainingOperator(JobFollower, Generic[Placement]):
         from airflow_mltrain.lifecycle.inputs import staged_by_own_run
 
         return replace(spec, staged=staged_by_own_run(spec, inputs.receipts(context)))
+
+    def _on_own_stages(self, route: "Route", context: Context) -> "Route":
+        targets = (
+            replace(it, spec=self._with_own_stages(it.spec, context)) for it in route.targets
+        )
+        return replace(route, targets=tuple(targets))
 
     def _adapted(self, context: Context, **further: Any) -> dict[str, Any]:
         """`further` is what a target of `Train` takes beside this operator's own arguments."""

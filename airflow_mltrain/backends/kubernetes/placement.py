@@ -42,6 +42,7 @@ _NOT_TEXT: dict[str, Callable[[str, object], Any]] = {
 _WHOLE_NVIDIA_GPUS = ("nvidia.com/gpu", "gpu.nvidia.com")
 # Several of these may all be of one GPU.
 _PARTS_OF_NVIDIA_GPUS = ("nvidia.com/mig-", "nvidia.com/gpu.shared", "mig.nvidia.com")
+_WITHOUT_DATA = ("name", "emptyDir", "ephemeral", "secret", "projected", "downwardAPI")
 _VOLUME_EXAMPLE = "{'mountPath': '/data', 'persistentVolumeClaim': {'claimName': 'data'}}"
 
 
@@ -83,6 +84,24 @@ class Placement:
     security_context: Json = field(default_factory=dict)
     queue_name: str | None = None
     pod_template: PodTemplate = field(default_factory=PodTemplate)
+
+    def data_volumes(self, overrides: Json) -> list[tuple[str, Json, Json]]:
+        """Those in which a script can find data: the kind, the source and the mount of each."""
+        added: Any = overrides
+        for key in ("spec", "template", "spec", "volumes"):
+            added = added.get(key) if isinstance(added, Mapping) else None
+        written = [*(self.pod_template.spec.get("volumes") or ()), *(added or ())]
+        volumes = [
+            each if isinstance(each, Volume) else Volume({"lustre": each.to_json()}, {})
+            for each in self.volumes
+        ]
+        volumes += [Volume(each, {}) for each in written if isinstance(each, dict)]
+        return [
+            (kind, source, each.mount)
+            for each in volumes
+            for kind, source in each.source.items()
+            if kind not in _WITHOUT_DATA
+        ]
 
     def nvidia_gpus(self, gpus: int) -> int:
         """How many of NVIDIA's GPUs a pod that asks for `gpus` is sure to see."""

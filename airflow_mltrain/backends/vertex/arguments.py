@@ -1,5 +1,6 @@
 """Turns the arguments of `VertexTrainingJob`, ML Engine's too, into those of any training."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,7 @@ def adapt(given: Mapping[str, Any], dag_folder: Path, map_index: int) -> Adapted
         "nodes": nodes.nodes,
         "gpus": nodes.primary.gpus,
         "also_trained": (*args, *(package.digest for package in packages)),
+        **_for_the_cache(given, nodes, packages),
     }
     if "job_dir" in given and command and given.get("launcher", True):
         adapted["storage"] = given["job_dir"]
@@ -45,6 +47,22 @@ def adapt(given: Mapping[str, Any], dag_folder: Path, map_index: int) -> Adapted
 def cluster_of(given: Mapping[str, Any]) -> Cluster:
     needs = Needs(**fields_of(Needs, given))
     return arrange(MachineArguments(**fields_of(MachineArguments, {**given, "needs": needs})))
+
+
+def _for_the_cache(
+    given: Mapping[str, Any], nodes: Cluster, packages: Sequence[Package]
+) -> Adapted[Placement]:
+    has_own_workers = nodes.workers and nodes.worker.gpus != nodes.primary.gpus
+    has_share = re.search("nfs_?mounts", str(given.get("overrides")), re.IGNORECASE)
+    return {
+        "further_settings": {
+            "package_uris": [package.digest for package in packages],
+            "parameter_server_count": nodes.parameter_servers or None,
+            "worker_machine": nodes.worker.gpus if has_own_workers else None,
+        },
+        "further_code": tuple(each.url for each in packages if each.content is None),
+        "mounted": ("the NFS share in overrides=",) if has_share else (),
+    }
 
 
 def _args(given: Mapping[str, Any], map_index: int) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from ..files import show_names
 from ..node import Node
 from ..protocol.plan import InputTerms, Location, Plan
 from ..protocol.selection import Selection
-from ..protocol.staging import UNSURE, fingerprint, short_hash
+from ..protocol.staging import UNSURE, fingerprint, shape, short_hash
 from ..stores import StoreError
 from .copies import Copies
 from .mounted import Mounted
@@ -86,6 +86,10 @@ class _Input:
         self._sizes = sorted(each.size for each in entries)
         self._written = max((each.time or self._seen for each in entries), default=self._seen)
         self.stamp = self.fingerprint if self.is_copied else self._stamp_in_place(source, now)
+
+    @property
+    def shape(self) -> str:
+        return shape(self._sizes)
 
     @property
     def view(self) -> View:
@@ -165,6 +169,10 @@ class Inputs:
     def views(self) -> dict[str, View]:
         """For a snapshot. Another store, or another way to one, gives a file another version."""
         return {each.name: each.view for each in self._found}
+
+    @property
+    def shapes(self) -> dict[str, str]:
+        return {each.name: each.shape for each in self._found if each.fingerprint}
 
     @property
     def described(self) -> dict[str, dict[str, str | None]]:

@@ -10,7 +10,7 @@ from ..failure import Failure
 from ..files import is_within, show_names
 from ..protocol import staging
 from ..protocol.plan import Staged
-from ..protocol.selection import base_name, parents
+from ..protocol.selection import base_name
 from ..protocol.staging import Change, History
 from ..stores import Entry
 from ..threads import in_parallel
@@ -55,7 +55,7 @@ class Manifests:
     def __init__(self, source: Stored, staged: Sequence[Staged]) -> None:
         self._source, self._staged = source, staged
         self._named = {self._from_top(each.manifest): each for each in staged if each.manifest}
-        around = _manifests_over(source.path)
+        around = staging.manifests_over(source.path)
         own_folders = {name: self._from_top(each.folder) for name, each in self._named.items()}
         self._folders = {**around, **own_folders}
         self._found: dict[str, Manifest] = {}
@@ -189,14 +189,3 @@ def changed_by_others(source: Stored, changes: Sequence[Change], when: str) -> F
     runs = show_names({each.run for each in changes if each.run}, most=3)
     message = f"{source} is not this run's data: {runs or 'another run'} has changed it {when}."
     return Failure("storage", message, retryable=False, advice=_OWN_PLACE)
-
-
-def _manifests_over(path: str) -> dict[str, str]:
-    """Where one may lie, the nearest first, with the destination that it would be of."""
-    places = {}
-    for level in (path, *parents(path)):
-        folder, name = posixpath.split(level)
-        places[posixpath.join(level, staging.MANIFEST)] = level
-        if name:
-            places[posixpath.join(folder, staging.beside(staging.MANIFEST, name))] = level
-    return places

@@ -6,6 +6,7 @@ JOBS = "jobs.json"
 ACTIVITY = "activity.json"
 """What those jobs did on their nodes, as far as now. The live job's launcher writes it."""
 TURNS = "turns"
+LATEST_IN_CACHE = "latest.json"
 
 
 def result(generation: str, instance: str = "") -> str:
@@ -45,6 +46,21 @@ def previous(generation: str) -> str:
 def successes(series: str) -> str:
     """Beside the tasks' folders: the index of one task's, or one item's, successes in all runs."""
     return f"mltrain-successes/{series}"
+
+
+def cache(series: str) -> str:
+    """Beside that index: an entry for each key, `KEY.json`, and a copy of the latest."""
+    return f"mltrain-cache/{series}"
+
+
+def work(generation: str) -> str:
+    """What a task with `cache` set out to train."""
+    return f"{generation}/work.json"
+
+
+def hit(generation: str) -> str:
+    """Names the earlier output that the task gave out, in place of training."""
+    return f"{generation}/hit.json"
 
 
 def starts(generation: str) -> str:

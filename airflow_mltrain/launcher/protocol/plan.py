@@ -79,6 +79,8 @@ class Plan:
     digest: str
     command: list[str]
     """With the flags of `hyperparameters`, and with our variables not yet expanded."""
+    settings: str = ""
+    """With `cache`, a digest of all that can change the model, for the report to repeat."""
     env: dict[str, str] = field(default_factory=dict)
     """Set by the launcher, so that no service gets to expand or refuse a user's text."""
     secrets: dict[str, str] = field(default_factory=dict)

@@ -18,7 +18,7 @@ GPUS_WORK = "GPUs work: "
 GPUS_FAIL = "GPU NOT USABLE. "
 """Start what the launcher says of the node's GPUs."""
 
-_LONG = ("message", "warnings", "inputs", "metrics", "metric_ranges", "log_tail")
+_LONG = ("message", "warnings", "inputs", "input_shapes", "metrics", "metric_ranges", "log_tail")
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,10 @@ class Report:
     output_files: int = 0
     inputs: dict[str, dict[str, str | None]] = field(default_factory=dict)
     """The `url` and the `fingerprint` of each."""
+    settings: str = ""
+    """The plan's."""
+    input_shapes: dict[str, str] = field(default_factory=dict)
+    """With `settings`, the `shape` of each input that was listed."""
     metrics: dict[str, object] = field(default_factory=dict)
     """The last value of each metric. A number that is not finite is null."""
     metric_ranges: dict[str, list[float]] = field(default_factory=dict)
@@ -86,7 +90,7 @@ class Report:
             elif len(short.warnings) > 1:
                 short = replace(short, warnings=short.warnings[: len(short.warnings) // 2])
             elif short.inputs:
-                short = replace(short, inputs={})
+                short = replace(short, inputs={}, input_shapes={})
             elif short.metric_ranges:
                 ranges = list(short.metric_ranges.items())
                 fewer = dict(ranges[: len(ranges) * 7 // 8])

@@ -46,6 +46,17 @@ def markers_over(paths: Iterable[str]) -> list[str]:
     return sorted(found)
 
 
+def manifests_over(path: str) -> dict[str, str]:
+    """Where one may lie, the nearest first, with the destination that it would be of."""
+    places = {}
+    for level in (path, *parents(path)):
+        folder, name = posixpath.split(level)
+        places[posixpath.join(level, MANIFEST)] = level
+        if name:
+            places[posixpath.join(folder, beside(MANIFEST, name))] = level
+    return places
+
+
 def unfinished_paths(marker: bytes) -> list[str]:
     """What its stages are writing, as in a `Change`. The first release's markers do not say."""
     try:
@@ -65,6 +76,11 @@ def spoils(marker: str, content: bytes, wanted: Sequence[str]) -> bool:
 def fingerprint(files: Iterable[tuple[str, int, str]]) -> str:
     """Of each file's name, size and version. A staged file's version is its content's digest."""
     return hashlib.sha256(json.dumps(sorted(files)).encode()).hexdigest()[:32]
+
+
+def shape(sizes: Iterable[int]) -> str:
+    """Unlike a fingerprint, it is the same by whatever way the files are reached."""
+    return short_hash(repr(sorted(sizes)))
 
 
 class Change(NamedTuple):

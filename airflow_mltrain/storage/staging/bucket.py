@@ -129,7 +129,7 @@ class Bucket:
         start, prefix = len(self.url.path) + 1 if self.url.path else 0, self._key(folder)
         with self._errors("list", folder):
             listed = [each for each in self._whole_listing(prefix) if each["path"] != prefix]
-        files = [_file(each["path"][start:], each["size"], each["e_tag"]) for each in listed]
+        files = [_described(each["path"][start:], each) for each in listed]
         folders = folders_of([file.name for file in files])
         return [file for file in files if file.size or file.name not in folders]
 
@@ -159,8 +159,7 @@ class Bucket:
 
     def stat(self, name: str) -> File | None:
         with self._errors("read", name), contextlib.suppress(FileNotFoundError):
-            entry = self._client.head(self._key(name))
-            return _file(name, entry["size"], entry["e_tag"])
+            return _described(name, self._client.head(self._key(name)))
         return None
 
     def read(self, file: File, width: int = 1) -> Chunks:
@@ -264,6 +263,11 @@ class Bucket:
                 yield
         except FileNotFoundError as error:
             raise Unavailable(f"{error} Run the task again.") from None
+
+
+def _described(name: str, entry: "ObjectMeta") -> File:
+    file = _file(name, entry["size"], entry["e_tag"])
+    return file._replace(written=entry["last_modified"].timestamp())
 
 
 def _file(name: str, size: int, e_tag: str | None) -> File:

@@ -22,6 +22,8 @@ class File(NamedTuple):
     """What the store reports, if it looks like an MD5. Under some encryption it is not one."""
     is_fresh: bool = False
     """Changed so lately that one more change might leave the version as it is."""
+    written: float = 0.0
+    """When, if a bucket tells. There, writing earlier content again may bring its version back."""
 
 
 class Source(Protocol):
