@@ -40,6 +40,10 @@ def describe(route: Route) -> Work:
     shapes: dict[str, list[str]] = defaultdict(list)
     for spec in specs:
         parts = parts_of(spec)
+        # The route's, since a target that cannot reach it is given a copy in the task's folder.
+        if route.checkpoint_uri and spec.resume_mode != "never":
+            start = str(route.checkpoint_uri)
+            parts["checkpoint_uri"] = Part(fingerprint(start), start)
         for read in _reads(spec):
             place = read.url and (as_on_node(spec, read.url), read.url.query, repr(read.options))
             if place not in seen:
