@@ -24,7 +24,7 @@ MOST_POINTS_IN_A_RUN = 50_000
 _MOST_BLOCKERS = 3
 _WITHOUT_A_REPORT: Json = {
     **dict.fromkeys(("name", "map_key", "reason", "backend", "target", "nodes", "axis")),
-    **dict.fromkeys(("console_url", "output_uri", "output_url")),
+    **dict.fromkeys(("console_url", "output_uri", "output_url", "saving")),
     **{n: {} for n in ("env", "hyperparameters", "labels", "metrics", "directions", "curves")},
 }
 
@@ -88,6 +88,7 @@ def _short(job: Job) -> Json:
     return row | {
         "revision": f"{progress.updated} {progress.state}",
         "name": progress.job,
+        "saving": progress.saving and str(progress.saving),
         "map_key": progress.map_key,
         "reason": progress.reason,
         "backend": progress.backend,

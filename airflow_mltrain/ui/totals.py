@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+from airflow_mltrain.lifecycle.progress import Saving
 from airflow_mltrain.model.formats import Json
 
 from .jobs import Job
@@ -19,6 +20,7 @@ def totals(jobs: Sequence[Job]) -> Json:
         "backends": sorted({each.backend for each in reports if each.backend}),
         "warnings": sum(len(warnings_of(job)) for job in jobs),
         "may_bill": sum(job.may_bill for job in jobs),
+        "saved": _saved([each.saving for each in reports if each.saving]),
         **_spent(jobs),
     }
 
@@ -34,6 +36,15 @@ def shares(named_jobs: Iterable[tuple[str | None, Job]]) -> list[Json]:
     found = [{"name": name, **spent[name]} for name in names[: len(names) - len(rest)]]
     others = {"others": len(rest), **_spent([job for name in rest for job in groups[name]])}
     return [*found, others] if rest else found
+
+
+def _saved(savings: Sequence[Saving]) -> Json:
+    costs = [each.cost for each in savings if each.cost is not None]
+    return {
+        "hits": len(savings),
+        "node_seconds": sum(each.node_seconds for each in savings),
+        "cost": sum(costs) if costs else None,
+    }
 
 
 def _spent(jobs: Sequence[Job]) -> Json:

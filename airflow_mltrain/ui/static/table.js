@@ -94,7 +94,7 @@ function cell(column, trial) {
 function links(run, trial, toggleFacts, isOpen) {
   const away = { target: "_blank", rel: "noopener noreferrer" };
   const more = { class: "link", "aria-expanded": String(isOpen), "data-id": `facts ${trial.id}` };
-  const hasDetails = trial.name || trial.details?.jobs.length > 0;
+  const hasDetails = trial.name || trial.saving || trial.details?.jobs.length > 0;
   const hasLog = trial.state !== "upstream_failed";
   return html(
     "td",
@@ -142,6 +142,7 @@ function body(run, group, trial, columns, chosen, page) {
   });
   const pick = picksOf(group).find((each) => each.trial === trial);
   const label = html("label", {}, group.drawn.length > 0 && swatch, trial.title);
+  const cached = trial.saving && html("span", { class: "flag", title: trial.saving }, "cached");
   const below = [
     ...why(run, trial, isOpen),
     trial.details && (isOpen || trial.map_index < 0) && timeline(trial),
@@ -155,7 +156,7 @@ function body(run, group, trial, columns, chosen, page) {
     html(
       "tr",
       {},
-      html("th", { scope: "row", class: "title" }, label, pick && pickFlag(pick, group)),
+      html("th", { scope: "row", class: "title" }, label, pick && pickFlag(pick, group), cached),
       columns.map((column) => cell(column, trial)),
       links(run, trial, toggleFacts, isOpen),
     ),

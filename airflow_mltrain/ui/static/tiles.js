@@ -20,11 +20,18 @@ function costNote({ cost, unpriced, may_bill }) {
   return unpriced ? `leaves out ${count(unpriced, "job")} with no price` : "estimated";
 }
 
+function savedTile({ hits, node_seconds, cost }) {
+  const time = duration(node_seconds);
+  const note = [count(hits, "cache hit"), ...(cost === null ? [] : [time])].join(", ");
+  return tile("Saved", cost === null ? time : money(cost), note);
+}
+
 export function totalTiles(totals) {
-  const { states, job_count, node_seconds, backends, cost } = totals;
+  const { states, job_count, node_seconds, backends, cost, saved } = totals;
   return [
     tile("Jobs", [job_count.toLocaleString("en"), stateBar(states)], stateWords(states)),
     tile("Node time", duration(node_seconds), backends.length > 0 && `on ${backends.join(", ")}`),
     tile("Cost", money(cost), costNote(totals)),
+    ...(saved.hits > 0 ? [savedTile(saved)] : []),
   ];
 }

@@ -29,6 +29,7 @@ export function why(run, trial, isOpen) {
   const needsWords = isOpen || isLeftAlone || NEEDS_WORDS.includes(trial.state);
   return [
     needsWords && (trial.detail || trial.reason) && explanation(run, trial),
+    trial.saving && (isOpen || trial.map_index < 0) && html("p", { class: "note" }, trial.saving),
     ...trial.warnings.map((text) => html("p", { class: "why warning" }, text)),
   ];
 }
