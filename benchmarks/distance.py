@@ -1,11 +1,21 @@
-"""Puts a server on loopback as far away as a bucket is: each request arrives late."""
+"""Puts a server on loopback as far away as a bucket is.
 
-import asyncio
+Each request arrives one round trip late, and the first on a connection two, for TCP's handshake.
+"""
+
 import contextlib
+import queue
+import socket
+import threading
+import time
 from multiprocessing import get_context
 
 from tests.support.network import free_port, is_listening
 from tests.support.servers import eventually
+
+ROUND_TRIP = 0.02
+_PIECE = 2**20
+_PIECES_UNDER_WAY = 64
 
 
 @contextlib.contextmanager
@@ -23,20 +33,50 @@ def delayed(port, seconds):
 
 
 def _run(front, port, seconds):
-    async def connect(from_client, to_client):
-        from_server, to_server = await asyncio.open_connection("127.0.0.1", port)
-        await asyncio.gather(_pass(from_client, to_server, seconds), _pass(from_server, to_client))
-
-    async def serve():
-        await (await asyncio.start_server(connect, "127.0.0.1", front)).serve_forever()
-
-    asyncio.run(serve())
+    with socket.create_server(("127.0.0.1", front), backlog=1024) as listener:
+        while True:
+            _start(_relay, listener.accept()[0], port, seconds)
 
 
-async def _pass(reader, writer, seconds=0):
+def _relay(client, port, seconds):
     """The pieces of one request are under way together, so it is late once and not for each."""
-    loop = asyncio.get_running_loop()
-    with contextlib.suppress(ConnectionError):
-        while piece := await reader.read(2**16):
-            loop.call_later(seconds, writer.write, piece)
-    loop.call_later(seconds, writer.close)
+    established = time.monotonic() + seconds
+    with client, socket.create_connection(("127.0.0.1", port)) as server:
+        for end in (client, server):
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        under_way = queue.Queue(_PIECES_UNDER_WAY)
+        threads = (
+            _start(_send, _when_due(under_way), server),
+            _start(_send, _received(server), client),
+        )
+        for piece in _received(client):
+            under_way.put((max(time.monotonic(), established) + seconds, piece))
+        under_way.put(None)
+        for thread in threads:
+            thread.join()
+
+
+def _received(end):
+    with contextlib.suppress(OSError):
+        yield from iter(lambda: end.recv(_PIECE), b"")
+
+
+def _when_due(under_way):
+    for due, piece in iter(under_way.get, None):
+        if (early := due - time.monotonic()) > 0:
+            time.sleep(early)
+        yield piece
+
+
+def _send(pieces, end):
+    for piece in pieces:
+        with contextlib.suppress(OSError):
+            end.sendall(piece)
+    with contextlib.suppress(OSError):
+        end.shutdown(socket.SHUT_WR)
+
+
+def _start(work, *arguments):
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread

@@ -84,6 +84,7 @@ def test_files_with_odd_names_come_back_as_they_went(place, tmp_path, monkeypatc
 def test_a_large_blob_moves_in_parts_that_are_all_of_one_version(place, tmp_path, monkeypatch):
     monkeypatch.setattr(blob, "_BLOCK", 1000)
     monkeypatch.setattr(blob, "_RANGE", 1500)
+    monkeypatch.setattr(blob, "PIECE", 300)
     content = os.urandom(5500)
     (tmp_path / "large").write_bytes(content)
     place.store.upload(str(tmp_path), ["large"])

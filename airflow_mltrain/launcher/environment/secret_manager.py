@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import json
 import os
-import urllib.request
 from typing import Any, Mapping
 
 from ..failure import Failure
@@ -22,16 +21,15 @@ _ADVICE = {
 
 def access_secrets(resources: Mapping[str, str], plan: Plan, redactor: Redactor) -> dict[str, str]:
     """`resources` maps a variable to `projects/P/secrets/S`, with or without `/versions/V`."""
+    what, flavor = "a token for Secret Manager", {"Metadata-Flavor": "Google"}
     # The token server is on the node's own link, where no proxy can reach it.
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    what = "a token for Secret Manager"
-    token = _get(what, plan.google_token_url, {"Metadata-Flavor": "Google"}, direct)["access_token"]
+    token = _get(what, plan.google_token_url, flavor, is_direct=True)["access_token"]
     redactor.add(token)
     values = {}
     for name, resource in resources.items():
         version = resource if "/versions/" in resource else f"{resource}/versions/latest"
         url = f"{plan.secret_manager.rstrip('/')}/v1/{version}:access"
-        answer = _get(f"secrets[{name!r}]", url, {"Authorization": f"Bearer {token}"}, None)
+        answer = _get(f"secrets[{name!r}]", url, {"Authorization": f"Bearer {token}"})
         content = base64.b64decode(answer["payload"].get("data", ""), altchars=b"-_")
         if b"\0" in content:
             message = (
@@ -43,11 +41,9 @@ def access_secrets(resources: Mapping[str, str], plan: Plan, redactor: Redactor)
     return values
 
 
-def _get(
-    what: str, url: str, headers: Mapping[str, str], opener: urllib.request.OpenerDirector | None
-) -> Any:
+def _get(what: str, url: str, headers: Mapping[str, str], is_direct: bool = False) -> Any:
     def call() -> Any:
-        with request("GET", url, headers, opener=opener) as response:
+        with request("GET", url, headers, is_direct=is_direct) as response:
             return json.loads(response.read())
 
     try:

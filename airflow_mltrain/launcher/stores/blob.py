@@ -3,25 +3,52 @@
 from __future__ import annotations
 
 import base64
+import itertools
 import os
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from email.message import Message
 from email.utils import parsedate_to_datetime
-from typing import Collection, Iterable, Mapping
+from typing import Collection, Iterable, Iterator, Mapping
 from urllib.parse import quote, unquote, urlencode, urlsplit
 from xml.etree import ElementTree
 
 from ..protocol.selection import folders_of
 from ..threads import in_parallel
-from .base import Entry, Store, Transient, local_path, with_retries
-from .web import Refusal, query_of, request, save
+from .base import Entry, Store, StoreError, Transient, local_path, with_retries
+from .web import PIECE, Refusal, query_of, request, save
 
 _API_VERSION = {"x-ms-version": "2021-08-06"}
-_BLOCK = 4 * 2**20
+_WHOLE = {"x-ms-blob-type": "BlockBlob"}
+_BLOCK = 16 * 2**20
 _MOST_BLOCKS = 50_000
 _RANGE = 32 * 2**20
 _PAGE = 5000
+_SMALL_AT_ONCE = 64
+_LARGE_AT_ONCE = 32
+
+
+@dataclass(frozen=True)
+class _Block:
+    """A part of a file. It is read while it is sent, and anew for each try."""
+
+    id: str
+    path: str
+    offset: int
+    length: int
+
+    def __iter__(self) -> Iterator[bytes]:
+        try:
+            with open(self.path, "rb", buffering=0) as file:
+                file.seek(self.offset)
+                left = self.length
+                while left and (piece := file.read(min(left, PIECE))):
+                    left -= len(piece)
+                    yield piece
+        except OSError as error:
+            raise StoreError(f"Could not read {self.path}: {error}") from None
+        if left:
+            raise StoreError(f"{self.path} shrank while it was being stored.")
 
 
 class BlobStore(Store):
@@ -48,7 +75,7 @@ class BlobStore(Store):
                 when = _seconds(headers["Last-Modified"])
                 found[name] = Entry(size, tag, when, headers.get("Content-Encoding", ""))
 
-        in_parallel(ask, names)
+        in_parallel(ask, names, _SMALL_AT_ONCE)
         return found
 
     def list(self) -> dict[str, Entry]:
@@ -76,12 +103,10 @@ class BlobStore(Store):
         return self._unless_absent("GET", name)[1]
 
     def write(self, name: str, content: bytes) -> None:
-        self._call(
-            "PUT", self._address(name), headers={"x-ms-blob-type": "BlockBlob"}, body=content
-        )
+        self._call("PUT", self._address(name), headers=_WHOLE, body=content)
 
     def delete(self, names: Iterable[str]) -> None:
-        in_parallel(lambda name: self._unless_absent("DELETE", name), names)
+        in_parallel(lambda name: self._unless_absent("DELETE", name), names, _SMALL_AT_ONCE)
 
     def download(self, files: Mapping[str, Entry], folder: str) -> None:
         def fetch(name: str, offset: int) -> None:
@@ -96,37 +121,41 @@ class BlobStore(Store):
                 save(response, os.path.join(folder, name), offset)
 
         for name in files:
-            open(local_path(folder, name), "wb").close()
+            open(local_path(folder, name), "wb", buffering=0).close()
         parts = [(name, at) for name, entry in files.items() for at in range(0, entry.size, _RANGE)]
-        in_parallel(lambda part: with_retries(lambda: fetch(*part)), parts)
+        small = [part for part in parts if files[part[0]].size <= PIECE]
+        large = [part for part in parts if files[part[0]].size > PIECE]
+        for group, width in (small, _SMALL_AT_ONCE), (large, _LARGE_AT_ONCE):
+            in_parallel(lambda part: with_retries(lambda: fetch(*part)), group, width)
 
     def upload(self, folder: str, names: Iterable[str]) -> None:
-        paths = {name: os.path.join(folder, name) for name in names}
-        large = {name for name, path in paths.items() if os.path.getsize(path) > _BLOCK}
-        in_parallel(lambda name: self.upload_file(paths[name], name), paths.keys() - large)
-        # One at a time, because each is sent in parallel blocks, which are held in memory.
-        for name in sorted(large):
-            self.upload_file(paths[name], name)
+        self._upload({name: os.path.join(folder, name) for name in names})
 
     def upload_file(self, path: str, name: str) -> None:
-        size = os.path.getsize(path)
-        if size <= _BLOCK:
-            self.write(name, _part_of(path, 0, size))
-            return
-        length, writer = max(_BLOCK, -(-size // _MOST_BLOCKS)), os.urandom(6)
-        blocks = {
-            offset: base64.b64encode(writer + offset.to_bytes(6, "big")).decode()
-            for offset in range(0, size, length)
-        }
+        self._upload({name: path})
 
-        def send(offset: int) -> None:
-            options = {"comp": "block", "blockid": blocks[offset]}
-            self._call("PUT", self._address(name), options, body=_part_of(path, offset, length))
+    def _upload(self, paths: Mapping[str, str]) -> None:
+        """All the blocks wait in one queue, so that no file's last one holds up the next file."""
+        sizes = {name: os.path.getsize(path) for name, path in paths.items()}
+        blocks = {n: _blocks(paths[n], size) for n, size in sizes.items() if size > PIECE}
+        sent = {name: itertools.count(1) for name in blocks}
 
-        in_parallel(send, blocks)
-        listed = "".join(f"<Latest>{block}</Latest>" for block in blocks.values())
-        body = f'<?xml version="1.0" encoding="utf-8"?><BlockList>{listed}</BlockList>'.encode()
-        self._call("PUT", self._address(name), {"comp": "blocklist"}, body=body)
+        def write(name: str) -> None:
+            with open(paths[name], "rb") as file:
+                self.write(name, file.read(sizes[name]))
+
+        def send(name: str, block: _Block) -> None:
+            address, headers = self._address(name), {"Content-Length": str(block.length)}
+            if len(blocks[name]) == 1:
+                self._call("PUT", address, headers={**headers, **_WHOLE}, body=block)
+                return
+            self._call("PUT", address, {"comp": "block", "blockid": block.id}, headers, block)
+            if next(sent[name]) == len(blocks[name]):
+                self._call("PUT", address, {"comp": "blocklist"}, body=_block_list(blocks[name]))
+
+        in_parallel(write, paths.keys() - blocks.keys(), _SMALL_AT_ONCE)
+        waiting = [(name, block) for name in sorted(blocks) for block in blocks[name]]
+        in_parallel(lambda each: send(*each), waiting, _LARGE_AT_ONCE)
 
     def split(self) -> tuple[BlobStore, str]:
         folder, name = super().split()
@@ -157,7 +186,7 @@ class BlobStore(Store):
         address: str,
         options: Mapping[str, str] | None = None,
         headers: Mapping[str, str] | None = None,
-        body: bytes | None = None,
+        body: _Block | bytes | None = None,
     ) -> tuple[Message, bytes]:
         sent = {**_API_VERSION, "Content-Type": "application/octet-stream", **(headers or {})}
 
@@ -188,7 +217,12 @@ def _seconds(http_date: str) -> float:
     return parsedate_to_datetime(http_date).timestamp()
 
 
-def _part_of(path: str, offset: int, length: int) -> bytes:
-    with open(path, "rb") as file:
-        file.seek(offset)
-        return file.read(length)
+def _blocks(path: str, size: int) -> list[_Block]:
+    length, writer = max(_BLOCK, -(-size // _MOST_BLOCKS)), os.urandom(6)
+    ids = {at: base64.b64encode(writer + at.to_bytes(6, "big")) for at in range(0, size, length)}
+    return [_Block(ids[at].decode(), path, at, min(length, size - at)) for at in ids]
+
+
+def _block_list(blocks: Iterable[_Block]) -> bytes:
+    listed = "".join(f"<Latest>{block.id}</Latest>" for block in blocks)
+    return f'<?xml version="1.0" encoding="utf-8"?><BlockList>{listed}</BlockList>'.encode()

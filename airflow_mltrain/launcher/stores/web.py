@@ -11,11 +11,15 @@ import urllib.parse
 import urllib.request
 from contextlib import contextmanager, suppress
 from email.message import Message
-from typing import Iterator, Mapping
+from typing import Iterable, Iterator, Mapping
 
 from ..protocol import replies, unsized
 from ..protocol.plan import Location
+from . import connections
 from .base import Archived, Entry, StoreError, Transient, local_path, unwrap, with_retries
+
+PIECE = 2**18
+"""What one request holds in memory."""
 
 _TIMEOUT = 60
 _LONGEST_ERROR = 2**14
@@ -32,13 +36,21 @@ class Refusal(StoreError):
         """Its start. It may repeat a signature, so the message leaves it out."""
 
 
+class _Proxies(urllib.request.ProxyHandler):
+    """urllib's own searches the whole environment for `no_proxy` at each request."""
+
+    def __init__(self, proxies: dict[str, str] | None) -> None:
+        super().__init__(proxies)
+        self._is_exempt = functools.lru_cache()(urllib.request.proxy_bypass)
+
+    def proxy_open(self, req: urllib.request.Request, proxy: str, type: str) -> object:
+        return None if self._is_exempt(req.host) else super().proxy_open(req, proxy, type)
+
+
 @functools.lru_cache(maxsize=None)
-def _opener(scheme: str) -> urllib.request.OpenerDirector:
-    if scheme != "https":
-        return urllib.request.build_opener()
-    # Loading the certificates takes longer than most requests, so it is done once.
-    handler = urllib.request.HTTPSHandler(context=ssl.create_default_context())
-    return urllib.request.build_opener(handler)
+def _opener(is_direct: bool) -> urllib.request.OpenerDirector:
+    proxies = _Proxies({} if is_direct else None)
+    return urllib.request.build_opener(proxies, connections.Handler())
 
 
 @contextmanager
@@ -46,24 +58,25 @@ def request(
     method: str,
     url: str,
     headers: Mapping[str, str] | None = None,
-    body: bytes | None = None,
-    opener: urllib.request.OpenerDirector | None = None,
+    body: Iterable[bytes] | bytes | None = None,
+    is_direct: bool = False,
 ) -> Iterator[http.client.HTTPResponse]:
     """One try. A fault while the caller reads the answer counts as one of the request."""
     address, mark, query = url.partition("?")
     what = f"{method} {address}"
     safe = "%/:=&?~+!$,;'@()*[]"
     url = urllib.parse.quote(address, safe) + mark + urllib.parse.quote(query, safe)
-    opener = opener or _opener(url.partition(":")[0])
     try:
         asked = urllib.request.Request(url, body, dict(headers or {}), method=method)
-        with opener.open(asked, timeout=_TIMEOUT) as response:
+        with _opener(is_direct).open(asked, timeout=_TIMEOUT) as response:
             yield response
+            connections.release(response)
     except urllib.error.HTTPError as error:
         message = f"{what} got {error.code} {error.headers.get('x-ms-error-code', error.reason)}."
         said = b""
         with error, suppress(OSError, http.client.HTTPException):
             said = error.read(_LONGEST_ERROR)
+            connections.release(error.fp)
         if replies.is_archived(message):
             raise Archived(urllib.parse.unquote(address)) from None
         raise (
@@ -80,17 +93,21 @@ def request(
 
 def save(response: http.client.HTTPResponse, path: str, offset: int) -> None:
     """Stream an answer into a file that exists, and notice if it ends early."""
-    chunks: Iterator[bytes] = iter(lambda: response.read(2**20), b"")
+    chunks: Iterator[bytes] = iter(lambda: response.read(PIECE), b"")
     if response.length is None:
         chunks = unsized.within_room(unsized.bounded(chunks), os.path.dirname(path))
-    with open(path, "r+b") as file:
-        file.seek(offset)
+    # Not a file object, each of whose system calls would hand the interpreter to another thread.
+    file = os.open(path, os.O_WRONLY)
+    try:
         for data in chunks:
             try:
-                file.write(data)
-                file.flush()
+                while data:
+                    written = os.pwrite(file, data, offset)
+                    data, offset = data[written:], offset + written
             except OSError as error:
                 raise StoreError(f"Could not write {path}: {error}") from None
+    finally:
+        os.close(file)
     if response.length:
         raise http.client.IncompleteRead(b"", response.length)
 
