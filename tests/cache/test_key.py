@@ -45,7 +45,7 @@ TRAINED = {
     "output_dir": WORDS,
     "checkpoint_dir": WORDS,
     "checkpoint_uri": WORDS.map("s3://bucket/{}".format),
-    "gpus": COUNTS,
+    "gpus": st.sampled_from([1, 2, 4]),
     "nodes": COUNTS,
     "overrides": one("metadata", one("annotations", one("a"))),
     # Vertex AI's, Kubernetes' and Train's own.

@@ -89,7 +89,8 @@ class _Input:
 
     @property
     def shape(self) -> str:
-        return shape(self._sizes)
+        """A web file's fingerprint is of its content, so the worker can take the same."""
+        return shape(self._sizes) if isinstance(self.source, Stored) else str(self.fingerprint)
 
     @property
     def view(self) -> View:

@@ -27,13 +27,15 @@ class Data(NamedTuple):
     fingerprint: str
     writes: str
     """Also differs if a file was changed and changed back."""
+    shape: str
+    """What a launcher reports of the same files."""
     sizes: list[int]
 
     def __str__(self) -> str:
         return f"{len(self.sizes)} file(s) of {show_size(sum(self.sizes))}"
 
 
-ABSENT = Data("absent", "", [])
+ABSENT = Data("absent", "", "", [])
 
 
 def look(
@@ -66,7 +68,8 @@ def look(
     if not all(each.version for each in files):
         raise Refused(f"The listing of {url} gives no versions.")
     writes = fingerprint(sorted((each.name, each.version, each.written) for each in files))
-    return Data(staging.fingerprint(content), writes, [each.size or 0 for each in files])
+    sizes = [each.size or 0 for each in files]
+    return Data(staging.fingerprint(content), writes, staging.shape(sizes), sizes)
 
 
 def _as_written(place: Destination, file: File) -> tuple[str, str]:
@@ -117,4 +120,5 @@ def _of_content(url: Url, options: InputOptions) -> Data:
         for chunk in source.read(file):
             digest.update(chunk)
             size += len(chunk)
-    return Data(digest.hexdigest(), digest.hexdigest(), [size])
+    content = staging.fingerprint([(url.name or "index", size, digest.hexdigest())])
+    return Data(content, content, content, [size])

@@ -15,7 +15,7 @@ from airflow_mltrain.storage.staging.disk import Disk
 from airflow_mltrain.storage.staging.ends import Destination, save
 
 from ..failover.sites import open_users
-from ..places import open_place
+from ..places import as_on_node, open_place
 from ..previous import signed
 from .formats import Entry, key_of
 
@@ -65,13 +65,14 @@ class Shelf:
 
     def _open(self, output_uri: str) -> Destination:
         route, url = self._route, parse_url("output_uri", output_uri)
-        specs = (each.spec for each in route.targets)
-        if route.output_uri == url:
-            place = open_users(route, route.output_uri)
+        # A target's own storage may need its own sign-in.
+        for spec in (each.spec for each in route.targets):
+            if spec.storage and url.is_within(as_on_node(spec, spec.storage)):
+                place = open_place(spec, signed(spec, output_uri))
+                break
         else:
-            spec = next((it for it in specs if it.storage and url.is_within(it.storage)), None)
-            spec = spec or route.first
-            place = open_place(spec, signed(spec, output_uri)) or open_users(route, url)
+            named = route.output_uri if route.output_uri == url else None
+            place = open_users(route, named or signed(route.first, output_uri))
         if not place:
             raise Refused(f"Only the nodes can read its output, {output_uri}.")
         return place

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from airflow_mltrain.config.connections import without_masked
-from airflow_mltrain.launcher.protocol.staging import shape
 from airflow_mltrain.model.errors import Refused, Unavailable
 from airflow_mltrain.model.inputs import InputOptions, argument_of
 from airflow_mltrain.model.naming import fingerprint
@@ -51,7 +50,7 @@ def describe(route: Route) -> Work:
             found = seen[place]
             parts[f"the files of {read.argument}"] = Part(found.fingerprint, str(found))
             if read.input:
-                shapes[read.input].append(shape(found.sizes))
+                shapes[read.input].append(found.shape)
         each_targets.append(parts)
     return Work(
         parts=of_all_targets(each_targets),
