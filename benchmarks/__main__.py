@@ -27,6 +27,7 @@ DEFAULT_PARTS = (
     "crowd",
     "overhead",
     "inputs",
+    "transfers",
     "spot",
 )
 PARTS = (*DEFAULT_PARTS, "staging", "page")

@@ -6,7 +6,8 @@ import subprocess
 from tests.support.servers import program
 
 TUNING = (
-    *("--transfers=32", "--checkers=32", "--fast-list", "--multi-thread-streams=16"),
+    *("--transfers=32", "--checkers=32", "--fast-list", "--inplace"),
+    "--multi-thread-streams=16",
     *("--azureblob-upload-concurrency=16", "--s3-upload-concurrency=16"),
     # These spare it a request for each file.
     *("--use-server-modtime", "--update", "--s3-no-head", "--s3-no-check-bucket"),

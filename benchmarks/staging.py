@@ -1,6 +1,6 @@
-"""Times StageData beside rclone and the provider's hook: `python -m benchmarks.staging`.
+"""Times StageData beside a tuned rclone and the provider's hook: `python -m benchmarks.staging`.
 
-The contenders take turns on the same server, in an order that rotates, and each figure is a median.
+The contenders take turns on the same server, in an order that alternates, and each figure is a median.
 """
 
 import argparse
@@ -8,10 +8,8 @@ import contextlib
 import json
 import logging
 import os
-import random
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -23,19 +21,18 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from benchmarks.distance import delayed
+from benchmarks.distance import ROUND_TRIP, delayed
+from benchmarks.files import MIB, check_same, make_files
+from benchmarks.rclone import run as run_rclone
 from benchmarks.table import Row
 from tests.fixtures.storage import Azurite, SeaweedS3, run_azurite, run_seaweedfs
 from tests.support.network import install_guard
-from tests.support.servers import program
 
-MIB = 2**20
 SERVERS = {"azurite": run_azurite, "seaweedfs": run_seaweedfs}
-WORKLOADS = {"small": (5000, 16 * 1024), "large": (4, 256 * MIB), "distant": (1000, 16 * 1024)}
-ROUND_TRIP = 0.02
-"""Seconds that are added to each request for the "distant" files."""
+WORKLOADS = {"small": (2000, 16 * 1024), "large": (4, 256 * MIB), "distant": (1000, 16 * 1024)}
 PARTS = (*WORKLOADS, "memory", "scaling")
 TIMES_FASTER = {("small", "rclone"): 2, ("small", "hook_loop"): 3, ("large", "rclone"): 1}
+PEERS = {"rclone": "tuned rclone", "hook_loop": "hook loop"}
 MOST_MIB = 300
 
 
@@ -53,10 +50,8 @@ def rclone(server, source, destination):
         remote = {"type": "s3", "provider": "SeaweedFS", "access_key_id": server.access_key}
         remote["secret_access_key"] = server.secret_key
     remote["endpoint"] = server.endpoint
-    env = {f"RCLONE_CONFIG_REMOTE_{name.upper()}": value for name, value in remote.items()}
     ends = [str(end).replace(f"{server.scheme}://", "remote:") for end in (source, destination)]
-    command = [program("rclone"), "copy", "--config=", "--quiet", *ends]
-    subprocess.run(command, env=os.environ | env, check=True)
+    run_rclone(remote, "copy", *ends)
 
 
 def hook_loop(server, source, destination):
@@ -108,11 +103,11 @@ def _server(name, part):
 
 def _race(server, workload, folder, rounds):
     count, size = WORKLOADS[workload]
-    source = _make_files(folder / "source", count, size)
+    source = make_files(folder / "source", count, size)
     contenders = [stage_data, rclone]
     if workload != "large" and isinstance(server, Azurite):
         contenders.append(hook_loop)
-    tiny, bucket = _make_files(folder / "tiny", 1, 1), server.new_url()
+    tiny, bucket = make_files(folder / "tiny", 1, 1), server.new_url()
     for contender in contenders:
         contender(server, tiny, f"{bucket}/{contender.__name__}")  # Loads its libraries.
     seconds = {}
@@ -126,10 +121,11 @@ def _race(server, workload, folder, rounds):
                 times = seconds.setdefault(step, {}).setdefault(contender.__name__, [])
                 times.append(_timed(contender, server, *ends))
                 print(f"{workload}, {step}: {contender.__name__} {times[-1]} s", file=sys.stderr)
-            _check_same(source, copy)
+            check_same(source, copy)
             _unburden(server, remote)
             shutil.rmtree(copy)
-        contenders.append(contenders.pop(0))
+        # The hook loop takes longer than all the rest, so it runs in one round.
+        contenders = [each for each in reversed(contenders) if each is not hook_loop]
     return [
         {"files": workload, "step": step, "seconds": _medians(times), "all_seconds": times}
         for step, times in seconds.items()
@@ -137,8 +133,8 @@ def _race(server, workload, folder, rounds):
 
 
 def _scaling(server, folder, rounds):
-    sources = {count: _make_files(folder / str(count), count, 1024) for count in (1000, 10_000)}
-    stage_data(server, _make_files(folder / "tiny", 1, 1), server.new_url())
+    sources = {count: make_files(folder / str(count), count, 1024) for count in (1000, 10_000)}
+    stage_data(server, make_files(folder / "tiny", 1, 1), server.new_url())
     seconds = {}
     for _ in range(rounds):
         for count, source in sources.items():
@@ -147,13 +143,13 @@ def _scaling(server, folder, rounds):
             for step, ends in steps.items():
                 times = seconds.setdefault(step, {}).setdefault(str(count), [])
                 times.append(_timed(stage_data, server, *ends))
-            _check_same(source, copy)
+            check_same(source, copy)
             _unburden(server, remote)
     return [{"step": step, "seconds": _medians(times)} for step, times in seconds.items()]
 
 
 def _memory(server, folder, size=4096 * MIB):
-    source, bucket = _make_files(folder / "source", 1, size), server.new_url()
+    source, bucket = make_files(folder / "source", 1, size), server.new_url()
     steps = {
         "up": (source, f"{bucket}/data"),
         "bucket to bucket": (f"{bucket}/data", f"{server.new_url()}/data"),
@@ -165,7 +161,7 @@ def _memory(server, folder, size=4096 * MIB):
             added = fresh.submit(_memory_added, server, *ends).result()
         rows.append({"step": step, "added_mib": round(added / MIB)})
         print(f"memory, {step}: {rows[-1]['added_mib']} MiB", file=sys.stderr)
-    _check_same(source, folder / "copy")
+    check_same(source, folder / "copy")
     return rows
 
 
@@ -182,20 +178,6 @@ def _memory_added(server, source, destination):
             time.sleep(0.01)
         stage.result()
     return peak - before
-
-
-def _make_files(folder, count, size):
-    folder.mkdir(parents=True)
-    block = random.Random(0).randbytes(min(size, MIB))
-    for number in range(count):
-        with open(folder / f"{number:06}.bin", "wb") as file:
-            for start in range(0, size, MIB):
-                file.write((f"{number}:{start}".encode() + block)[: len(block)])
-    return folder
-
-
-def _check_same(source, copy):
-    subprocess.run(["diff", "--recursive", "--brief", source, copy], check=True)
 
 
 def _unburden(server, url):
@@ -260,7 +242,7 @@ def rows():
         for name, seconds in others.items():
             times = 1 if "again" in row["step"] else TIMES_FASTER.get((row["files"], name), 1)
             target = f"{times} times as fast" if times > 1 else "as fast", seconds / times
-            found.append(Row(what, "s", ours, seconds, name.replace("_", " "), *target))
+            found.append(Row(what, "s", ours, seconds, PEERS[name], *target))
     for row in figures["memory"]:
         what = f"Staging: {row['server']}, 4 GiB, {row['step']}, memory added"
         target = {"target": f"under {MOST_MIB} MiB", "limit": MOST_MIB}

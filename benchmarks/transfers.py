@@ -10,6 +10,7 @@ import statistics
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -135,8 +136,9 @@ def _race(turns, count, size):
 
 
 def _small_files(server, sides, source, copy):
-    container = server.new_bucket()
-    Rclone(server, container).store(source)
+    client = server.client(container := server.new_bucket())
+    with ThreadPoolExecutor(32) as pool:
+        list(pool.map(lambda file: client.put(f"data/{file.name}", file), source.iterdir()))
     for side in sides:
         yield side(server, container), "fetch", copy
 
