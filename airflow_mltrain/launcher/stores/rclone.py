@@ -29,12 +29,13 @@ _OPTIONS = (
 )
 # Under SSE-KMS an ETag is no MD5. The server still checks the MD5 that an upload sends along.
 _OPTIONS_FOR_S3 = ("--ignore-checksum", "--s3-use-multipart-etag=false")
-_TRANSFERS = 8
-_COPY = (f"--transfers={_TRANSFERS}", "--buffer-size=1M", "--no-check-dest", "--copy-links")
+_SMALL = 2**20
+_AT_ONCE, _LARGE_UPLOADS_AT_ONCE = 32, 8
+_COPY = ("--buffer-size=1M", "--no-check-dest", "--copy-links")
 # An upload holds its parts in memory that counts against the trainer's limit.
 _PARTS_AT_ONCE = 16
 _TWO_PARTS = 8 * 2**20
-_NAMED = ("--files-from-raw=-", "--no-traverse")
+_NAMED = ("--files-from-raw=-", "--no-traverse", f"--checkers={_AT_ONCE}")
 _SHOWING_REPLIES = "--dump=headers"
 _USUAL_CA_FOLDERS = "/etc/ssl/certs:/etc/pki/tls/certs"
 _NOTHING = b"", RcloneLog(b"")
@@ -112,11 +113,12 @@ class RcloneStore(Store):
     def download(self, files: Mapping[str, Entry], folder: str) -> None:
         os.makedirs(folder, exist_ok=True)
         missing = set(files)
+        options = *_COPY, *_NAMED, f"--transfers={_AT_ONCE}"
 
         def fetch_the_rest() -> None:
             # A file gets its name only once it is whole.
             try:
-                self._try("copy", *_COPY, *_NAMED, self._bucket, draft, stdin=self._keys(missing))
+                self._try("copy", *options, self._bucket, draft, stdin=self._keys(missing))
             finally:
                 for name in sorted(missing):
                     if os.path.isfile(path := os.path.join(draft, self._prefix, name)):
@@ -133,9 +135,13 @@ class RcloneStore(Store):
         if not (names := set(names)):
             return
         # Apart, so that one large file among small ones gets all the parts.
-        large = {name for name in names if _is_large(os.path.join(folder, name))}
-        for group in filter(None, (names - large, large)):
-            options = *_COPY, *_sharing_parts(len(group)), *_NAMED
+        sizes = {name: _size(os.path.join(folder, name)) for name in names}
+        large = {name for name in names if sizes[name] > _TWO_PARTS}
+        # For Cloud Storage, even the smallest file takes a buffer of 16 MiB.
+        small = {name for name in names if sizes[name] <= _SMALL and self._type != "gcs"}
+        for group in filter(None, (small, names - small - large, large)):
+            width = _AT_ONCE if group is small else _LARGE_UPLOADS_AT_ONCE
+            options = *_COPY, *_NAMED, f"--transfers={width}", *_sharing_parts(len(group))
             self._run("copy", *options, folder, self._path(), stdin=_lines(group), absent=())
         # rclone passes over a listed file that it cannot find, and exits with 0.
         if absent := names - self.list().keys():
@@ -212,12 +218,12 @@ def _trusting(file: str | None, folder: str | None) -> dict[str, str]:
 
 def _sharing_parts(files: int) -> tuple[str, ...]:
     """Not --max-buffer-memory, under which a part larger than the limit waits for ever."""
-    each = _PARTS_AT_ONCE // min(files, _TRANSFERS)
+    each = _PARTS_AT_ONCE // min(files, _LARGE_UPLOADS_AT_ONCE)
     return f"--azureblob-upload-concurrency={each}", f"--s3-upload-concurrency={min(each, 4)}"
 
 
-def _is_large(path: str) -> bool:
-    return os.path.isfile(path) and os.path.getsize(path) > _TWO_PARTS
+def _size(path: str) -> int:
+    return os.path.getsize(path) if os.path.isfile(path) else 0
 
 
 def _seconds(moment: str) -> float:
