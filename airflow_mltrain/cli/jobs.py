@@ -5,15 +5,18 @@ from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from airflow_mltrain.launcher.protocol.activity import job_key
 from airflow_mltrain.launcher.protocol.report import HIDDEN_PREFIXES, Report
 from airflow_mltrain.lifecycle.handle import JobHandle, StoredJob
+from airflow_mltrain.lifecycle.record import TaskRecord
 from airflow_mltrain.lifecycle.relay import Relay
 from airflow_mltrain.lifecycle.service import Service, ask
+from airflow_mltrain.lifecycle.timeline import JobEntry
 from airflow_mltrain.lifecycle.verdict import Ending
 from airflow_mltrain.model import clock
-from airflow_mltrain.model.errors import BadArgument, Refused, Unavailable
+from airflow_mltrain.model.errors import BadArgument, Reason, Refused, Unavailable
 from airflow_mltrain.model.formats import Json
-from airflow_mltrain.model.status import JobStatus, State
+from airflow_mltrain.model.status import Failure, JobStatus, State
 from airflow_mltrain.model.units import show_duration
 
 from .console import Console, table, timestamp
@@ -51,7 +54,8 @@ def logs(options: Namespace, console: Console) -> None:
         console.note(f"The job is queued. {status.detail}".rstrip())
     elif options.follow and status.state is State.FAILED:
         fields = _fields(_explained(service, status))
-        raise Stop(Exit.FAILED, f"The job failed: {fields['reason']}: {fields['detail']}")
+        how = "was stopped" if fields["state"] == "stopped" else f"failed: {fields['reason']}"
+        raise Stop(Exit.FAILED, f"The job {how}: {fields['detail']}")
 
 
 def cancel(options: Namespace, console: Console) -> None:
@@ -119,21 +123,38 @@ def report_of(service: Service, status: JobStatus) -> Report | None:
     return None
 
 
+def entry_of(service: Service, status: JobStatus) -> JobEntry | None:
+    identity = status.job.identity
+    key = job_key(identity.generation.token, identity.name)
+    listed = TaskRecord(lambda: service.jobs, status.job).jobs() or ()
+    return next((each for each in listed if each.key == key), None)
+
+
+def stop_of(entry: JobEntry | None) -> Failure | None:
+    """Its service knows only that it was cancelled."""
+    is_stopped = entry and entry.ending == Reason.STOPPED
+    return Failure(Reason.STOPPED, "early_stop has ended this trial.") if is_stopped else None
+
+
 def _explained(service: Service, status: JobStatus) -> JobStatus:
     """The service sees only an exit code, and the launcher's report says what it meant."""
     if status.state is not State.FAILED:
         return status
     job = StoredJob.of(status.job)
     handle = JobHandle(backend=service.backend, conn_id="", stored_job=job, task_id="")
-    return replace(status, failure=Ending(handle, status, report_of(service, status)).failure)
+    failure = Ending(handle, status, report_of(service, status)).failure
+    if failure and failure.reason is Reason.CANCELLED:
+        failure = stop_of(entry_of(service, status)) or failure
+    return replace(status, failure=failure)
 
 
 def _fields(status: JobStatus) -> Json:
     job, failure = status.job, status.failure
+    is_stopped = failure and failure.reason is Reason.STOPPED
     return {
         "name": job.identity.name,
         "id": job.id,
-        "state": status.state.value,
+        "state": "stopped" if is_stopped else status.state.value,
         "reason": failure.reason.value if failure else None,
         "detail": failure.message if failure else status.detail,
         "created": timestamp(status.created),

@@ -6,13 +6,12 @@ from statistics import fmean
 
 from msgspec import structs, to_builtins
 
-from airflow_mltrain.launcher.protocol.activity import Activity, job_key
+from airflow_mltrain.launcher.protocol.activity import Activity
 from airflow_mltrain.launcher.protocol.report import HIDDEN_PREFIXES
 from airflow_mltrain.lifecycle.curves import Curves
 from airflow_mltrain.lifecycle.handle import JobHandle, StoredJob
 from airflow_mltrain.lifecycle.job_log import take_progress
 from airflow_mltrain.lifecycle.progress import Progress
-from airflow_mltrain.lifecycle.record import TaskRecord
 from airflow_mltrain.lifecycle.service import Service
 from airflow_mltrain.lifecycle.summary import Summary
 from airflow_mltrain.lifecycle.timeline import JobEntry, timeline
@@ -25,7 +24,7 @@ from airflow_mltrain.model.status import Failure, JobStatus
 from airflow_mltrain.model.units import show_duration, show_size
 
 from .console import Console, listing, table, timestamp
-from .jobs import LogReader, find, report_of
+from .jobs import LogReader, entry_of, find, report_of, stop_of
 from .services import service_for
 
 _MOST_METRICS_AS_TEXT = 40
@@ -55,6 +54,7 @@ def _progress(service: Service, status: JobStatus) -> Progress:
         if failure and entry and entry.gave_way:
             message = f"It gave way on {entry.target}, and its task looked further."
             failure = Failure(Reason(str(entry.ending)), message, advice="See its task's log.")
+        failure = failure and (stop_of(entry) or failure)
         summary.see_end(ending, failure, ending.own_report.log_tail if ending.own_report else "")
     return Progress.read(summary.progress())
 
@@ -63,12 +63,10 @@ def _recorded(service: Service, status: JobStatus) -> tuple[JobHandle, JobEntry 
     """Only the record knows the price and the target."""
     job = StoredJob.of(status.job)
     handle = JobHandle(backend=service.backend, conn_id=service.conn_id, stored_job=job, task_id="")
-    key = job_key(handle.job.identity.generation.token, handle.job.identity.name)
-    for entry in TaskRecord(handle.open_backend, handle.job).jobs() or ():
-        if entry.key == key:
-            price = Price.fixed(entry.price_per_hour) if entry.price_per_hour else None
-            return structs.replace(handle, nodes=entry.nodes, price=price), entry
-    return handle, None
+    if not (entry := entry_of(service, status)):
+        return handle, None
+    price = Price.fixed(entry.price_per_hour) if entry.price_per_hour else None
+    return structs.replace(handle, nodes=entry.nodes, price=price), entry
 
 
 def _facts(progress: Progress, status: JobStatus) -> Json:

@@ -50,7 +50,7 @@ class Progress(Handle, frozen=True, kw_only=True, tag="progress"):
     backend: str
     task_id: str
     map_index: int
-    state: Literal["submitted", "queued", "running", "stopping", "succeeded", "failed"]
+    state: Literal["submitted", "queued", "running", "stopping", "succeeded", "failed", "stopped"]
     updated: Amount
     nodes: Count
     attempts: int
@@ -83,7 +83,7 @@ class Progress(Handle, frozen=True, kw_only=True, tag="progress"):
 
     @property
     def is_final(self) -> bool:
-        return self.state in ("succeeded", "failed")
+        return self.state in ("succeeded", "failed", "stopped")
 
     def spent(self, until: float) -> tuple[float, float | None]:
         """Give the node time and the cost, with a job that runs counted up to `until`."""

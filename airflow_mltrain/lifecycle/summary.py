@@ -71,6 +71,12 @@ class Summary:
         return entries.with_phases(self._own, self._stored, self._logged)
 
     @property
+    def furthest(self) -> Activity:
+        """Of the record and the log, the one that tells of more of this job's rungs."""
+        known = [self._logged, *[self._stored] * self.is_from_the_record]
+        return max(known, key=lambda each: (sum(map(len, each.rungs.values())), each.reports))
+
+    @property
     def seconds_seen(self) -> float:
         """How long the job ran, by our looks and its launcher's word, and not by its service's."""
         activity, _ = self._activity_and_curves()
@@ -128,10 +134,12 @@ class Summary:
         starts = self._starts - self._handle.job.identity.history.attempts
         word = failure.reason.value if failure else "succeeded"
         self._own = entries.ended(replace(own, attempts=max(0, starts)), word, ending.run_seconds)
-        if failure is None:
-            result = self.result(ending)
+        if failure is None or failure.reason is Reason.STOPPED:
+            result = self.result(ending, failure)
             shown = ("state", "output_uri", "metrics", "best_metrics", "inputs", "warnings")
             self._fields = {name: getattr(result, name) for name in shown}
+            if failure:
+                self._fields["detail"] = without_masked(f"{failure.message} {ending.kept}").strip()
             return
         self._fields = {
             "state": "failed",
@@ -146,8 +154,11 @@ class Summary:
         """The job has ended, and its task goes on."""
         self._fields = {"state": State.QUEUED.value, "detail": detail}
 
-    def result(self, ending: Ending) -> Result:
-        result = ending.result
+    def result(self, ending: Ending, stop: Failure | None = None) -> Result:
+        activity, curves = self._activity_and_curves()
+        result = (
+            ending.as_stopped(activity.metrics or curves.last_values) if stop else ending.result
+        )
         warnings = result.warnings + idle_notices(ending.own_report, self._handle.price)
         since = entries.since_the_last_success(self._earlier, self._own.generation)
         return replace(result, warnings=warnings, **self._totals_with(since)._asdict())

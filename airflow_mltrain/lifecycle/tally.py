@@ -57,7 +57,9 @@ class JobCount(Format, frozen=True, kw_only=True):
 
     def send(self) -> None:
         tags = {"backend": self.backend, "reason": self.reason or "succeeded"}
-        if self.reason:
+        if self.reason == Reason.STOPPED:
+            stats.count("stopped", backend=self.backend)
+        elif self.reason:
             stats.count("gave_way" if self.gave_way else "failed", 1, **tags)
         else:
             stats.count("succeeded", backend=self.backend)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from airflow_mltrain.config.xcoms import storable
 from airflow_mltrain.launcher.protocol.report import Report
 from airflow_mltrain.model.errors import NEW_LEASE, Reason, TrainingFailed
+from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.naming import History
 from airflow_mltrain.model.results import Result, best_of
 from airflow_mltrain.model.status import Failure, JobStatus, State
@@ -35,6 +36,7 @@ ADVICE = {
     Reason.BUDGET: "Raise max_cost= and clear the task.",
     Reason.CANCELLED: "If nobody meant to stop it, clear the task.",
     Reason.LOST: "Clear the task to start it again.",
+    Reason.STOPPED: "Nothing has failed. To train this trial to its end, clear its task alone.",
 }
 
 
@@ -69,6 +71,8 @@ class Ending:
 
     def failure_after(self, cancel_reason: Failure | None) -> Failure | None:
         """Why we stopped the job comes first, unless it had failed before."""
+        if self.failure and cancel_reason and cancel_reason.reason is Reason.STOPPED:
+            return cancel_reason  # Other trials have gone by that decision.
         return self.failure and ((not self._is_held and cancel_reason) or self.failure)
 
     @property
@@ -162,6 +166,20 @@ class Ending:
             labels=handle.labels,
             url=handle.job.url,
             warnings=storable(report.warnings if report else loss),
+        )
+
+    def as_stopped(self, metrics: Json) -> Result:
+        """`metrics` are the last that were seen, for a launcher that had no time to report."""
+        report = self.own_report
+        ranges = storable(report.metric_ranges if report else {})
+        return replace(
+            self.result,
+            state="stopped",
+            output_uri=None,
+            metrics=storable((report and report.metrics) or metrics),
+            best_metrics=best_of(ranges),
+            metric_ranges=ranges,
+            inputs=report.inputs if report else {},
         )
 
 

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 
-from msgspec import field, structs
+from msgspec import UNSET, UnsetType, field, structs
 
 from airflow_mltrain.backends.base import JobBackend
 from airflow_mltrain.config import connections
@@ -18,6 +18,8 @@ from airflow_mltrain.model.waits import Done, Wait
 
 from . import sharing
 from .curves import Curves
+from .early_stop.referee import Referee
+from .early_stop.sweep import Sweep
 from .handle import JobHandle, StoredJob
 from .idle import idle_notices
 from .job_log import JobLog, new_relay
@@ -30,10 +32,14 @@ from .verdict import Ending, explain
 log = logging.getLogger(__name__)
 
 _OVERDUE = 120.0
+_AFTER_THE_COMMAND = ("storing", "held", "stopped")
 
 
 class JobWatch(Wait):
-    """Ends with `{"count", "result"}`, or with `{"count", "failure", "successor", …}`."""
+    """Ends with `{"count", "result"}`, or with `{"count", "failure", "successor", …}`.
+
+    A trial that `early_stop` has ended gives a result too.
+    """
 
     KIND = "job"
     OUTLIVES_TRY = False
@@ -56,6 +62,7 @@ class JobWatch(Wait):
     has_started: bool = False
     quota: str = ""
     """What a pool last said of its quota. It forgets that each time that it tries to grow."""
+    sweep: Sweep | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         self.job_log = JobLog(self.cursor, self.relay, self.curves, self.activity)
@@ -64,6 +71,7 @@ class JobWatch(Wait):
         self._summary = self._new_summary()
         self._told = self._summary.revision
         self._has_cancelled = False
+        self._referee = Referee(self.sweep, self.handle) if self.sweep else None
 
     @property
     def _backend(self) -> JobBackend:
@@ -80,7 +88,10 @@ class JobWatch(Wait):
                 return found
             self._ending = found
             self.job_log.expect_end()
-        return self._read_last_lines() or Done(self._conclude(self._ending))
+        if unread := self._read_last_lines():
+            return unread
+        self._tell_the_sweep(self._ending)
+        return Done(self._conclude(self._ending))
 
     def abandon(self) -> Pending | None:
         log.info("Cancelling job %s.", self.handle.job.identity.name)
@@ -169,6 +180,17 @@ class JobWatch(Wait):
             self.unqueued_at = status.now
         if not status.waits_its_turn or status.queue_reason is Reason.QUOTA:
             self.quota = status.detail if status.waits_its_turn else ""
+        self._stop_if_due(status)
+        self._summary.follow(status)
+        if self.streams_log and status.state is not State.QUEUED:
+            has_launcher = bool(self.curves.rows or self.activity.phases)
+            self.job_log.carries_the_curves = has_launcher and not self._summary.is_from_the_record
+            self.job_log.read_in_turn(self.handle)
+        if self._referee and self.cancel_reason is None:
+            self._stop_if_due(status)  # What was just read must not wait for the next poll.
+        return Pending(only_colours(f"The job is {status.state}. {status.detail}".rstrip()))
+
+    def _stop_if_due(self, status: JobStatus) -> None:
         if self.cancel_reason is None and (reason := self._reason_to_stop(status)):
             self._tell_of_the_stop(reason)
             self.cancel_reason, self.cancelled_at = reason, clock.now()
@@ -178,15 +200,10 @@ class JobWatch(Wait):
         if self.cancel_reason and not (status.state is State.STOPPING and self._has_cancelled):
             self._backend.cancel(self.handle.job)
             self._has_cancelled = True
-        self._summary.follow(status)
-        if self.streams_log and status.state is not State.QUEUED:
-            has_launcher = bool(self.curves.rows or self.activity.phases)
-            self.job_log.carries_the_curves = has_launcher and not self._summary.is_from_the_record
-            self.job_log.read_in_turn(self.handle)
-        return Pending(only_colours(f"The job is {status.state}. {status.detail}".rstrip()))
 
     def _tell_of_the_stop(self, reason: Failure) -> None:
-        log.warning("Stopping the job. %s", only_colours(reason.message))
+        level = logging.INFO if reason.reason is Reason.STOPPED else logging.WARNING
+        log.log(level, "Stopping the job. %s", only_colours(reason.message))
 
     def _reason_to_stop(self, status: JobStatus) -> Failure | None:
         if status.failure:
@@ -199,7 +216,23 @@ class JobWatch(Wait):
             return Failure(reason, f"{waited} {self.quota or status.detail}".rstrip())
         if expires is not None and status.now > expires + _OVERDUE:
             return Failure(Reason.DEADLINE, f"It was to end by {clock.show(expires)}.")
-        return None
+        if not self._referee:
+            return None
+        # A command that has ended costs nothing more, and a cancel would lose its model.
+        has_ended = any(phase in _AFTER_THE_COMMAND for phase, _ in self._summary.entry.phases[-1:])
+        reached = Activity() if has_ended else self._summary.furthest
+        return self._referee.while_live(self.handle, reached, self.is_in_triggerer)
+
+    def _tell_the_sweep(self, ending: Ending) -> None:
+        failure = self._failure(ending)
+        if not self._referee or (failure and failure.reason is Reason.STOPPED):
+            return
+        if failure:
+            stop = self._referee.after_a_failure(self.handle, failure.reason, self.is_in_triggerer)
+            self.cancel_reason = stop or self.cancel_reason
+        else:
+            self._summary.read()
+            self._referee.after_a_success(self.handle, self._summary.furthest)
 
     def _queued_since(self, status: JobStatus) -> float | None:
         """The default limit must not fail a sweep whose trials only take turns."""
@@ -224,8 +257,10 @@ class JobWatch(Wait):
         self._summary.read()
         self._summary.see_end(ending, failure, tail)
         self._summary.write()
-        if failure is None:
-            return {"count": count, "result": self._summary.result(ending).to_json()}
+        if reason is Reason.STOPPED and ending.kept:
+            log.info("%s", ending.kept)
+        if failure is None or reason is Reason.STOPPED:
+            return {"count": count, "result": self._summary.result(ending, failure).to_json()}
         for notice in idle_notices(ending.own_report, self.handle.price):
             log.warning("%s", notice)
         error = explain(self.handle, failure, tail, connections.without_masked(ending.kept))

@@ -107,6 +107,8 @@ class Reason(StrEnum):
     BUDGET = "budget"
     CANCELLED = "cancelled"
     LOST = "lost"
+    STOPPED = "stopped"
+    """By `early_stop`. It ends a job as the others do, and fails no task."""
 
 
 class TrainingFailed(Exception):

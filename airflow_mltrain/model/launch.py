@@ -154,6 +154,10 @@ class Launch(Generic[Placement]):
             checkpoint_marker=spec.checkpoint_marker,
             resume_mode=spec.resume_mode,
             metric_patterns=dict(spec.metric_patterns),
+            rung_metric=spec.early_stop.metric if spec.early_stop else "",
+            rungs=spec.early_stop.rungs if spec.early_stop else [],
+            # The log tells of a rung at once, but many jobs take turns to have theirs read.
+            activity_interval=10.0 if spec.early_stop else Plan.activity_interval,
             nodes=spec.nodes,
             meeting_key=self.meeting_key if spec.nodes > 1 else "",
             gpus=spec.gpus,

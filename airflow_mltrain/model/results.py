@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 class Result(Format, frozen=True, kw_only=True):
     state: str = "succeeded"
+    """Or `stopped`, for a trial that `early_stop` has ended. That has no output."""
     exit_code: int = 0
     output_uri: str | None
     output_is_checkpoint: bool = False
@@ -59,6 +60,7 @@ def choose_trial(
         raise BadArgument("at", at, "is neither 'last' nor 'best'.")
     given = [results] if isinstance(results, Mapping) else results or ()
     trials = [_checked(result) for result in given if result is not None]
+    trials = [each for each in trials if each.get("state") != "stopped"]
     if not trials:
         raise BadArgument("results", [], "holds no trial that succeeded.", "See the trials' logs.")
     way = mode or direction(metric) or "max"

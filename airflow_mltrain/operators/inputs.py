@@ -141,6 +141,12 @@ def _one(name: str, value: object) -> Parsed:
 def _place(name: str, value: object) -> Url:
     if isinstance(value, Mapping) and "output_uri" in value and "kind" not in value:
         Result.check_version(name, value)
+        if value.get("state") == "stopped":
+            fault = (
+                f"is trial {value.get('map_index')}, which early_stop ended before it had a model."
+            )
+            fix = "Pass what best_trial chose, or only results whose state is 'succeeded'."
+            raise BadArgument(name, "…", fault, fix)
         if not (value := value["output_uri"]):
             fix = "Give that storage=."
             raise BadArgument(name, value, "is from a training with no output.", fix)

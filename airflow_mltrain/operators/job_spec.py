@@ -22,7 +22,7 @@ _NEED_THE_LAUNCHER = (
     *("code", "requirements", "setup", "inputs"),
     *("storage", "output_uri", "checkpoint_uri"),
     *("output_dir", "checkpoint_dir", "checkpoint_marker"),
-    *("metric_patterns", "stall_timeout", "keep_on_failure"),
+    *("metric_patterns", "stall_timeout", "keep_on_failure", "early_stop"),
 )
 
 
@@ -73,7 +73,8 @@ def _uses_launcher(given: dict[str, Any]) -> bool:
     needing += ["nodes"] * (given.get("nodes", 1) > 1)
     needing += ["resume_mode"] * (given.get("resume_mode", "auto") != "auto")
     for name in needing:
-        raise BadArgument(name, given[name], "needs the launcher.", f"Leave it out, or {fix}.")
+        shown = getattr(given[name], "metric", given[name])
+        raise BadArgument(name, shown, "needs the launcher.", f"Leave it out, or {fix}.")
     return False
 
 

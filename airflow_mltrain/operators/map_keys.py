@@ -17,7 +17,7 @@ CLAIM_KEY = "mltrain_map_key"
 _LONGEST = 200
 _PATIENCE = 10.0
 # Airflow removes a cleared task's XComs only when that starts again.
-_NOT_STARTED = (None, "removed", "scheduled", "queued")
+NOT_STARTED = (None, "removed", "scheduled", "queued")
 
 
 def parse(name: str, value: object) -> str:
@@ -55,4 +55,4 @@ def _rivals(key: str, task: Any) -> list[int]:
     if not (indexes := indexes - {task.map_index}):
         return []
     states = task_states(task, [task.task_id])
-    return [at for at in indexes if states.get(f"{task.task_id}_{at}") not in _NOT_STARTED]
+    return [at for at in indexes if states.get(f"{task.task_id}_{at}") not in NOT_STARTED]

@@ -1,12 +1,15 @@
 """Hands a training's result to Airflow."""
 
 import logging
+from typing import NoReturn
 
 from airflow.sdk import Asset, Context
 
 from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.terminal import only_colours
 from airflow_mltrain.model.units import show_duration
+
+from .failing import exceptions
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +22,8 @@ def publish_result(result: Json, context: Context, has_cache: bool = False) -> J
             context["ti"].xcom_push(key, value)
     if has_cache:
         shared["cached"] = result.get("cached", False)
+    if result["state"] == "stopped":
+        _skip(result, context)
     for outlet in context["task"].outlets:
         if isinstance(outlet, Asset):
             context["outlet_events"][outlet].extra.update(shared)
@@ -30,6 +35,13 @@ def publish_result(result: Json, context: Context, has_cache: bool = False) -> J
     for warning in result.get("warnings", ()):
         log.warning("%s", only_colours(warning))
     return result
+
+
+def _skip(result: Json, context: Context) -> NoReturn:
+    """A task that is skipped returns nothing, so its result is pushed for it."""
+    if getattr(context["task"], "do_xcom_push", True):
+        context["ti"].xcom_push("return_value", result)
+    raise exceptions.AirflowSkipException(f"early_stop has ended this trial. {show_usage(result)}")
 
 
 def show_usage(usage: Json) -> str:

@@ -15,7 +15,7 @@ from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.spec import JobSpec
 from airflow_mltrain.model.units import show_duration
 
-from . import arguments, map_keys, types
+from . import arguments, map_keys, sweeps, types
 from .failing import fails_fast
 from .links import publish_links, publish_links_of
 from .target_defaults import warn_of_foreign_names, with_defaults
@@ -107,6 +107,7 @@ class Train(TrainingOperator):
                 log_notices(*(each.spec for each in route.targets))
                 say_what_stays_behind(route)
                 map_keys.claim_for(route.first, context)
+                sweeps.join(route.first, context, route)
             stop_hidden_jobs(route, context.get("task_state_store"))
             if route.record and (cached := self._from_the_cache(context)):
                 return cached
@@ -154,9 +155,10 @@ class Train(TrainingOperator):
     def native_requests(self, context: Context) -> Json:
         from airflow_mltrain.lifecycle.failover.offers import requests_of
 
-        targets = self.route(context, is_dry_run=True).targets
+        route = self.route(context, is_dry_run=True)
         self._cacheable(context)
-        return {str(each.name): requests_of(each) for each in targets}
+        sweeps.check(route.first, context, route)
+        return {str(each.name): requests_of(each) for each in route.targets}
 
     def placeholder(self, context: Context) -> Json:
         self.route(context, is_dry_run=True)

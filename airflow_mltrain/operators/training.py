@@ -17,7 +17,7 @@ from airflow_mltrain.model.naming import JobIdentity
 from airflow_mltrain.model.results import Result
 from airflow_mltrain.model.spec import Adapted, JobSpec
 
-from . import arguments, inputs, job_spec, map_keys, types
+from . import arguments, inputs, job_spec, map_keys, sweeps, types
 from .base import generation, run_order, task_ref
 from .failing import fails_fast
 from .following import JobFollower
@@ -73,7 +73,9 @@ class TrainingOperator(JobFollower, Generic[Placement]):
         then too, and `"never"` starts afresh.
     :param metric_patterns: For a script that only prints its metrics: from a name to a regular
         expression with one group, like `{"loss": r"loss: (\\S+)"}`.
-    :param early_stop: For a mapped task: the metric by which to stop its hopeless trials.
+    :param early_stop: For a mapped task: the metric by which to stop its hopeless trials, or a
+        dict with `metric`, `mode`, `after` and `keep`. At report `after` (3), `after ÷ keep` and so
+        on, a trial goes on only if it is within the best `keep` (a third). Otherwise it is skipped.
     :param cache: `True` returns an earlier run's result when the same work was already done. A
         duration, like `"7d"`, also bounds that result's age.
     :param cpus: For each node, like `2` or `"500m"`.
@@ -176,7 +178,6 @@ class TrainingOperator(JobFollower, Generic[Placement]):
     @fails_fast
     def execute(self, context: Context) -> Any:
         from airflow_mltrain.lifecycle.summary import Summary
-        from airflow_mltrain.lifecycle.watch import JobWatch
 
         from .notices import log_notices
 
@@ -186,11 +187,13 @@ class TrainingOperator(JobFollower, Generic[Placement]):
                 job_spec.log_no_effect([name for name in self.CLOUD_ONLY if getattr(self, name)])
             log_notices(spec)
             map_keys.claim_for(spec, context)
+            is_stopped = sweeps.join(spec, context)
             if cached := self._from_the_cache(context):
                 return cached
-            handle = self._submit_or_attach(None, context)
+            # A trial that was stopped keeps the job that it has, however that has ended.
+            handle = self._submit_or_attach(_first_job(spec) if is_stopped else None, context)
         if arguments.flag("wait", self.wait):
-            return self.wait_for(JobWatch(handle), context)
+            return self.wait_for(self._watch_of(handle, context), context)
         (summary := Summary(handle)).read()
         self.publish(summary.progress(), context)
         self.leave_sources(context)
@@ -209,8 +212,7 @@ class TrainingOperator(JobFollower, Generic[Placement]):
 
     @fails_fast
     def wait_again(self, context: Context) -> Any:
-        spec = self.job_spec(context)
-        first = JobIdentity(spec.task.key, 1, spec.generation, spec.digest)
+        first = _first_job(self.job_spec(context))
         return self.wait_for(self._watch_from(first, context), context)
 
     def on_kill(self) -> None:
@@ -225,6 +227,10 @@ class TrainingOperator(JobFollower, Generic[Placement]):
     @classmethod
     def check_together(cls, given: Mapping[str, Any]) -> None:
         check_nodes(given, "nodes")
+        if given.get("early_stop") and not given.get("wait", True):
+            fault = "needs wait=True, since the task that waits compares the trials."
+            fix = "To free the worker, pass deferrable=True."
+            raise BadArgument("early_stop", given["early_stop"].metric, fault, fix)
         if given.get("cache") and given.get("wait") is False:
             fault = "returns a job's handle, and cache= needs its result."
             fix = "Leave one out. To free the worker, pass deferrable=True."
@@ -242,7 +248,8 @@ class TrainingOperator(JobFollower, Generic[Placement]):
         from airflow_mltrain.lifecycle.submit import render
 
         self._cacheable(context)
-        return render(self.job_spec(context))
+        sweeps.check(spec := self.job_spec(context), context)
+        return render(spec)
 
     def placeholder(self, context: Context) -> Json:
         from airflow_mltrain.lifecycle.handle import JobHandle, StoredJob
@@ -250,8 +257,7 @@ class TrainingOperator(JobFollower, Generic[Placement]):
 
         spec = self.job_spec(context)
         if not arguments.flag("wait", self.wait):
-            identity = JobIdentity(spec.task.key, 1, spec.generation, spec.digest)
-            job = StoredJob({}, "<id>", identity.to_labels())
+            job = StoredJob({}, "<id>", _first_job(spec).to_labels())
             return JobHandle(
                 backend=spec.backend, conn_id=spec.conn_id, stored_job=job, task_id=self.task_id
             ).to_json()
@@ -299,7 +305,7 @@ class TrainingOperator(JobFollower, Generic[Placement]):
     def _succeed(self, result: Json, context: Context) -> Json:
         self._result, route = result, None
         try:
-            if route := self._cacheable(context):
+            if result["state"] != "stopped" and (route := self._cacheable(context)):
                 from airflow_mltrain.lifecycle import cache
 
                 cache.remember(route, result)
@@ -309,10 +315,14 @@ class TrainingOperator(JobFollower, Generic[Placement]):
 
     def _watch_from(self, job: JobIdentity, context: Context) -> "JobWatch":
         """Follow that job or a later one, even if it has failed. With neither, submit it."""
+        with self._showing_refusals(context, has_run=True):
+            return self._watch_of(self._submit_or_attach(job, context), context)
+
+    def _watch_of(self, handle: "JobHandle", context: Context) -> "JobWatch":
+        from airflow_mltrain.lifecycle.early_stop.sweep import sweep_of
         from airflow_mltrain.lifecycle.watch import JobWatch
 
-        with self._showing_refusals(context, has_run=True):
-            return JobWatch(self._submit_or_attach(job, context))
+        return JobWatch(handle, sweep=sweep_of(self.job_spec(context)))
 
     def _submit_or_attach(self, job: JobIdentity | None, context: Context) -> "JobHandle":
         from airflow_mltrain.lifecycle.submit import submit_or_attach
@@ -361,6 +371,10 @@ class TrainingOperator(JobFollower, Generic[Placement]):
         backend = backends.name_for(conn_id, self.CLOUD)
         self._spec = job_spec.build(given, task_ref(context), generation(context), backend)
         return self._spec
+
+
+def _first_job(spec: JobSpec) -> JobIdentity:
+    return JobIdentity(spec.task.key, 1, spec.generation, spec.digest)
 
 
 def _cancel_jobs(spec: Callable[[], JobSpec]) -> None:

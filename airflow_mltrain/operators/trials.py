@@ -22,9 +22,9 @@ def best_trial(
 ) -> dict[str, Any]:
     """Give the result with the best value of `metric`. Of equals, the first wins.
 
-    Trials that failed, or whose value is missing or not finite, are passed over. Call it in a task
-    with `trigger_rule="all_done"`, so that it runs when some trials failed. The Training page then
-    marks the chosen trial.
+    Trials that failed or were stopped, or whose value is missing or not finite, are passed over.
+    Call it in a task with `trigger_rule="all_done"`, so that it runs when some trials failed, or
+    `"none_failed"`, so that it runs when some were stopped. The Training page marks its choice.
 
     :param results: The output of a mapped training task.
     :param metric: A name in the results' `metrics`.

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -84,18 +85,20 @@ def _is_current(task: Task, progress: Progress) -> bool:
 
 def _completed(progress: Progress, task: Task) -> Progress:
     """A task that has returned saw its job succeed. One that a person marked returns nothing."""
-    if task.returned is None:
+    if task.returned is None or progress.state == "stopped":
         return progress
     end = task.ended or progress.updated
+    state: Any = "succeeded"
     node_seconds, cost = progress.spent(end)
     progress = replace(progress, node_seconds=node_seconds, cost=cost, running_since=None)
     with suppress(Unreadable):  # A custom XCom backend leaves only a reference.
         result = Result.read(task.returned)
+        state = "stopped" if result.state == "stopped" else state
         taken = {name: getattr(result, name) for name in _FROM_A_RESULT}
         progress = Progress.read(progress.to_json() | taken)
-    last = [replace(each, ending="succeeded") for each in progress.jobs[-1:]]
+    last = [replace(each, ending=state) for each in progress.jobs[-1:]]
     jobs = [*progress.jobs[:-1], *last]
-    return replace(progress, state="succeeded", detail="", jobs=jobs)
+    return replace(progress, state=state, detail="", jobs=jobs)
 
 
 def _spoke_for_another(task: Task, progress: Progress | None) -> bool:

@@ -66,7 +66,7 @@ def _of_a_report(job: Job, progress: Progress) -> Words:
             "For a shell in the trainer's folder:",
             _command("shell", progress),
         )
-    advice = progress.advice or _ADVICE.get(progress.reason or "")
+    advice = progress.advice or _ADVICE.get(progress.reason or job.state)
     if job.state == "failed" and task.key != job.key:
         index = f", map index {job.map_index}," if job.map_index >= 0 else ""
         again = f"The task to clear is {job.task_id!r}{index} with Downstream selected."

@@ -51,6 +51,15 @@ class TaskInstance(instance.TaskInstance):
         return [each for each in (self, *self.peers) if getattr(each, "task_id", None) in task_ids]
 
 
+def trials(count):
+    """The instances of one mapped task, in one run."""
+    first = TaskInstance(map_index=0)
+    found = [first, *(TaskInstance(first.run_id, index) for index in range(1, count))]
+    for each in found:
+        each.dag_run, each.peers = first.dag_run, [it for it in found if it is not each]
+    return found
+
+
 def is_final(error):
     """Whether Airflow would fail the task without a retry."""
     return isinstance(error, exceptions.AirflowFailException)

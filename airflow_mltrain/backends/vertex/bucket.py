@@ -24,6 +24,9 @@ class Folder:
     session: Session
     url: Url
 
+    def at(self, url: Url) -> "Folder":
+        return Folder(self.session, url)
+
     def read(self, name: str = "", start: int = 0, length: int | None = None) -> bytes | None:
         headers = {"Range": f"bytes={start}-{start + length - 1}"} if length else {}
         with contextlib.suppress(NotFound), google_errors(f"read {self.url / name}", _ROLE):

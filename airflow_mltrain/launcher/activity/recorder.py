@@ -38,6 +38,7 @@ class Recorder:
         self._hardware_logged = float("-inf")
         self._writing = threading.Lock()
         self._writer: Periodic | None = None
+        metrics.tell = self._note
 
     def start(self) -> None:
         node = self._node

@@ -17,6 +17,7 @@ from ..protocol.curves import (
     is_number,
     main_axis,
 )
+from .reports import Reports, as_report
 from .track import Cut, Track, rounded
 
 Row = Dict[str, Any]
@@ -39,8 +40,11 @@ _SUMMARY_OF_VALUES = 25_000
 
 
 class Board:
-    def __init__(self, cuts: Mapping[str, Sequence[Cut]] | None = None) -> None:
+    def __init__(self, cuts: Mapping[str, Sequence[Cut]] | None = None, counted: str = "") -> None:
         """With the `cuts` of a board that took the same rows, no range holds a replaced value."""
+        self.reports: Reports | None = None
+        """Of the metric that is `counted`."""
+        self._counted = counted
         self.last: Row = {}
         self.tracks: dict[str, Track] = {}
         self.rows = 0
@@ -75,12 +79,15 @@ class Board:
             return {}
         self.rows += 1
         for name, value in new.items():
-            if self._keep(name, value, rank) and name not in own and is_number(value):
+            if not self._keep(name, value, rank) or name in own:
+                continue
+            if is_number(value):
                 track = self.tracks.get(name) or self._new_track(name, counters)
-                if source == PRINTED:
-                    track.add_printed(counters, value, self._times[CLOCK] or 0, self._times[START])
-                else:
-                    track.add(counters, value)
+                self._extend(track, source, counters, value)
+            is_counted = name == self._counted and source not in (HYPERPARAMETERS, RESULTS)
+            if is_counted and (report := as_report(value)) is not None:
+                self.reports = self.reports or Reports(next(iter(counters), None))
+                self._extend(self.reports, source, counters, report)
         return new
 
     def recall(self, source: str, row: Row) -> None:
@@ -116,10 +123,16 @@ class Board:
     def take_news(self) -> list[Stretch]:
         return [new for name, track in self._drawn.items() if (new := track.take_news(name))]
 
+    def _extend(self, track: Track, source: str, counters: dict[str, float], value: float) -> None:
+        if source == PRINTED:
+            track.add_printed(counters, value, self._times[CLOCK] or 0, self._times[START])
+        else:
+            track.add(counters, value)
+
     def _start(self) -> None:
         self._fronts.clear()
         self._counters.clear()
-        for track in self.tracks.values():
+        for track in filter(None, [*self.tracks.values(), self.reports]):
             track.is_new_start = True
 
     def _is_news(self, name: str, value: Any, source: str, count: float) -> bool:
@@ -160,6 +173,7 @@ class Board:
         if rank > owner:
             self._ranks[name] = rank
             self.tracks.pop(name, None)
+            self.reports = None if name == self._counted else self.reports
         if rank >= owner:
             self.last[name] = value
         return rank >= owner

@@ -11,6 +11,7 @@ from typing import Callable, Iterable, Iterator
 from ..files import show_names, show_size
 from ..node import Node
 from ..protocol import paths
+from ..protocol.activity import Activity, Rung
 from ..protocol.curves import LONGEST_NAME, MOST_CURVES, Stretch
 from ..protocol.report import PROGRESS_PREFIX
 from ..threads import Periodic, in_background
@@ -28,6 +29,7 @@ _TIME_AT_THE_END, _TIME_WHEN_STOPPED = 60.0, 3.0
 _LEEWAY = 1.5
 _LONGEST_PAUSE_IN_THE_LOG = 15.0
 _LONGEST_LOG_LINE = 12_000
+_TIME_FOR_A_FIRST_REPORT = 600.0
 
 
 class Metrics:
@@ -41,8 +43,12 @@ class Metrics:
         """Those that the result repeats."""
         self.has_begun = False
         """Until then, the record goes on showing the earlier job's metrics."""
+        self.tell: Callable[[Activity], None] = lambda _: None
+        """Is given each rung as it is reached, since a late decision costs node time."""
         self._node = node
-        self._board = Board()
+        self._board = Board(counted=node.plan.rung_metric)
+        self._rungs: list[Rung] = []
+        self._awaits_a_report = bool(node.plan.rungs)
         self._cleaner = Cleaner(node.redactor)
         self._series = Series(node.scratch.path, node.plan.generation, node.instance)
         self._sources: Sources | None = None
@@ -99,6 +105,7 @@ class Metrics:
         if not node.halt.is_pressed:
             self._within(seconds, self._leave_replaced_values_out_of_ranges)
         self._report_problems(is_behind=not is_done)
+        self._tell_of_rungs(is_last=True)
         self._is_last_store_due = True
 
     def store(self) -> None:
@@ -119,6 +126,7 @@ class Metrics:
 
     def _follow(self) -> None:
         self._read(2 * _INTERVAL, _CPU_SECONDS_OF_A_TURN)
+        self._tell_of_rungs()
         if time.monotonic() >= self._next_log:
             self._log_news()
 
@@ -182,6 +190,25 @@ class Metrics:
         if news:
             now = time.monotonic()
             self._next_log = now + min((now - self._born) / 30, _LONGEST_PAUSE_IN_THE_LOG)
+
+    def _tell_of_rungs(self, is_last: bool = False) -> None:
+        plan, board = self._node.plan, self._board
+        with self._changing:
+            rungs = board.reports.at(plan.rungs) if board.reports else []
+            count = len(board.reports.values) if board.reports else 0
+            if rungs != self._rungs or (rungs and is_last):
+                self._rungs = rungs
+                self.tell(Activity(rungs={plan.rung_metric: rungs}, reports=count * is_last))
+            others = show_names(board.tracks, 30) or "none"
+        if rungs or not (plan.rungs and self.has_begun) or self._node.halt.is_pressed:
+            return
+        about = f"early_stop needs {plan.rungs[0]} report(s) of {plan.rung_metric!r}"
+        hint = "" if count else f" The metrics that are reported: {others}."
+        if is_last:
+            self._warn(f"{about}, and got {count}, so this trial was not compared.{hint}")
+        elif self._awaits_a_report and time.monotonic() - self._born > _TIME_FOR_A_FIRST_REPORT:
+            self._awaits_a_report = False
+            self._node.log.warn(f"{about}, and has {count} so far.{hint}")
 
     def _store_chunk(self) -> None:
         with self._storing:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass, field
-from typing import Any, Dict, List, Literal, Tuple
+from typing import Any, Dict, List, Literal, Optional, Tuple
 
 Phase = Literal[
     "starting", "fetching", "installing", "training", "resumed", "storing", "held", "stopped"
@@ -18,6 +18,9 @@ Hardware = Dict[str, Dict[str, List[Reading]]]
 
 `gpu` is in percent of the rank's GPUs, `cpu` in cores, and `gpu_memory` and `memory` in bytes.
 """
+
+Rung = Tuple[int, Optional[float]]
+"""A count of a metric's reports, and the value in that report. None stands for NaN."""
 
 MOST_JOBS = 100
 _MOST_MARKS = 200
@@ -46,6 +49,10 @@ class Activity:
     """For the latest job, by `job_key`: the seconds of training that its checkpoint holds."""
     held: str = ""
     """The short `Report` with which a hold began. A pod that is deleted takes its own with it."""
+    rungs: dict[str, list[Rung]] = field(default_factory=dict)
+    """For the metric of `early_stop`: those of the plan's rungs that it has reached."""
+    reports: int = 0
+    """How often it was reported in all, once the command has ended."""
 
     def add(self, new: Activity) -> None:
         """Take what happened next. The curves are not added to, but replaced by their owner."""
@@ -55,6 +62,7 @@ class Activity:
         self.inputs = new.inputs or self.inputs
         self.saved = new.saved or self.saved
         self.held = new.held or self.held
+        self.rungs, self.reports = new.rungs or self.rungs, new.reports or self.reports
         for measure, ranks in new.hardware.items():
             known = self.hardware.setdefault(measure, {})
             most = min(_MOST_READINGS, max(4, _READINGS_OF_A_MEASURE // len(ranks or [0])))

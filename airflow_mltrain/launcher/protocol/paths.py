@@ -63,6 +63,11 @@ def hit(generation: str) -> str:
     return f"{generation}/hit.json"
 
 
+def sweep(key: str) -> str:
+    """Beside the trials' folders: what `early_stop` has decided for one mapped task in one run."""
+    return f"mltrain-sweeps/{key}"
+
+
 def starts(generation: str) -> str:
     return f"{generation}/starts"
 

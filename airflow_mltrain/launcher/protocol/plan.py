@@ -123,6 +123,9 @@ class Plan:
     doubts_mounts: bool = False
     """Whether a `path` that the job writes to may turn out to be on the node's own disk."""
     metric_patterns: dict[str, str] = field(default_factory=dict)
+    rung_metric: str = ""
+    rungs: list[int] = field(default_factory=list)
+    """For `early_stop`: a metric, and the counts of its reports at which trials are compared."""
     activity_interval: float = 30.0
     """Seconds between two writes of `activity.json`, and so between Airflow's reads."""
 

@@ -9,7 +9,9 @@ from msgspec import structs
 from airflow_mltrain.model.errors import BadArgument, Reason, Refused, TrainingFailed, Unavailable
 from airflow_mltrain.model.route import Route, Target, named
 from airflow_mltrain.model.status import Failure
+from airflow_mltrain.model.urls import parse_url
 
+from ..early_stop.sweep import Sweep
 from ..submit import submit_as
 from ..waiting import LONGEST_OUTAGE_ON_A_WORKER
 from .turns import Turn
@@ -39,7 +41,10 @@ def attach(route: Route, turn: Turn) -> TurnWatch:
 def watch_of(route: Route, turn: Turn, **known: Any) -> TurnWatch:
     """`known` are further fields, since msgspec 0.19's `replace` skips `__post_init__`."""
     known.setdefault("handle", turn.handle)
-    try_number = route.first.generation.try_number
+    spec, home = route.first, turn.home
+    try_number = spec.generation.try_number
+    if spec.early_stop and home and not turn.of_generation.precedes(spec.generation):
+        known["sweep"] = Sweep.of(spec, parse_url("storage", home.record).parent, home.conn_id)
     return TurnWatch(
         turn=turn,
         patience=patience_in(route, turn.try_for),

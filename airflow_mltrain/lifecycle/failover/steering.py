@@ -120,6 +120,12 @@ class Steering:
         standing = turn.standing_after(outcome)
         if is_cleared:
             return self._move(turn.number + 1, self._fresh_start(standing), None)
+        if outcome.result and outcome.failure:  # It is a trial that `early_stop` has ended.
+            self._hand_back(turn.number + 1, standing)
+            _stop_strays(standing)
+            return Finished(
+                outcome.result, page.ended(self._route.first, self._ledger.progress(), standing)
+            )
         if outcome.result:
             return self._succeed(turn, outcome, standing)
         begun_by, this_try = turn.of_generation.try_number, self._generation.try_number

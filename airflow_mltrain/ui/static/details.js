@@ -15,7 +15,7 @@ const list = (pairs) =>
 function jobs(trial) {
   const entry = ({ name, backend, target, submitted, ending, gave_way, node_seconds, cost }) => {
     const outcome = ending ?? trial.state;
-    const isPlain = !ending || gave_way || ["succeeded", "unknown"].includes(ending);
+    const isPlain = !ending || gave_way || ["succeeded", "stopped", "unknown"].includes(ending);
     const state = isPlain ? outcome : "failed";
     const price = cost === null ? [] : [`cost ${money(cost)}`];
     const facts = [moment(submitted * 1000), target ?? backend, duration(node_seconds), ...price];

@@ -6,8 +6,8 @@ import { html } from "./dom.js";
 
 const COLOURS = 10;
 const STATES = [
-  ...["succeeded", "failed", "upstream_failed", "unknown", "held", "stopping", "running"],
-  ...["queued", "submitted", "starting", "pending", "skipped"],
+  ...["succeeded", "stopped", "failed", "upstream_failed", "unknown", "held", "stopping"],
+  ...["running", "queued", "submitted", "starting", "pending", "skipped"],
 ];
 
 const inWords = (state) => state.replace("_", " ");

@@ -1,0 +1,1 @@
+"""Stops the hopeless trials of a sweep, by asynchronous successive halving."""
