@@ -71,8 +71,6 @@ class Ending:
 
     def failure_after(self, cancel_reason: Failure | None) -> Failure | None:
         """Why we stopped the job comes first, unless it had failed before."""
-        if self.failure and cancel_reason and cancel_reason.reason is Reason.STOPPED:
-            return cancel_reason  # Other trials have gone by that decision.
         return self.failure and ((not self._is_held and cancel_reason) or self.failure)
 
     @property

@@ -244,6 +244,11 @@ class JobWatch(Wait):
         return self.cancel_reason is not None and clock.now() - self.cancelled_at > allowed
 
     def _failure(self, ending: Ending) -> Failure | None:
+        """A trial that was to be stopped is, whatever else has ended its job."""
+        is_stopped = self.cancel_reason and self.cancel_reason.reason is Reason.STOPPED
+        return self.cancel_reason if is_stopped and ending.failure else self._cause(ending)
+
+    def _cause(self, ending: Ending) -> Failure | None:
         return ending.failure_after(self.cancel_reason)
 
     def _conclude(self, ending: Ending) -> Json:

@@ -44,11 +44,12 @@ def test_a_trial_that_is_behind_is_skipped_and_stays_so(
         with pytest.raises(exceptions.AirflowSkipException):
             poor.run(operator)
 
-        stopped, shown = poor.xcoms["return_value"], poor.xcoms[PROGRESS_KEY]
+        stopped = poor.xcoms["return_value"]
         assert (stopped["state"], stopped["output_uri"]) == ("stopped", None)
         assert (stopped["metrics"]["loss"], stopped["attempts"]) == (3, 1)
         if deferrable and not is_train:
             continue  # A real triggerer tells the page.
+        shown = poor.xcoms[PROGRESS_KEY]
         assert (shown["state"], shown["jobs"][-1]["ending"]) == ("stopped", "stopped")
         assert "At report 3 its loss was 4, in place 2 of the 2" in shown["detail"]
         assert "checkpoint" in shown["detail"]

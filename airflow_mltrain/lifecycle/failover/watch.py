@@ -147,7 +147,7 @@ class TurnWatch(Following, kw_only=True):
         has_log = self._is_known and self._is_confirmed and is_ours
         return super()._read_last_lines() if has_log else None
 
-    def _failure(self, ending: Ending) -> Failure | None:
+    def _cause(self, ending: Ending) -> Failure | None:
         return settling.failure_of(self.turn, ending, self.cancel_reason)
 
     def _conclude(self, ending: Ending) -> Json:
