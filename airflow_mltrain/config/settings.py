@@ -1,7 +1,9 @@
 """The `[mltrain]` section of Airflow's configuration."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+from airflow_mltrain.model.errors import BadArgument
 
 SECTION = "mltrain"
 
@@ -38,6 +40,11 @@ SETTINGS = {
         "`True` applies Airflow's cluster policy of this name to training pods, and `False` does "
         "not. While this is unset and there is such a policy, each Kubernetes task warns.",
     ),
+    "installer": Setting(
+        "",
+        "What installs `requirements` on a node: `uv` or `pip`. By default, uv for `Train` and pip "
+        "for the other operators.",
+    ),
     "max_log_size": Setting(
         "20Mi", "How much of a training's log goes into the task's log. Storage holds all of it."
     ),
@@ -64,6 +71,14 @@ def get(name: str) -> str:
 
 def deployment() -> str:
     return get("deployment") or airflow_option("api", "base_url").rstrip("/") or "airflow"
+
+
+def installer(default: Literal["pip", "uv"]) -> Literal["pip", "uv"]:
+    name = get("installer").strip().lower() or default
+    if name not in ("pip", "uv"):
+        fix = "Write uv or pip, or leave it empty."
+        raise BadArgument("[mltrain] installer", get("installer"), "is not known.", fix)
+    return "uv" if name == "uv" else "pip"
 
 
 def local_root() -> Path:

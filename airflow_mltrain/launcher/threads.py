@@ -3,9 +3,34 @@
 from __future__ import annotations
 
 import threading
+from contextvars import ContextVar, copy_context
 from typing import Callable, Iterable, TypeVar
 
 T = TypeVar("T")
+
+_abandoned: ContextVar[threading.Event] = ContextVar("abandoned")
+
+
+class Abandoned(Exception):
+    """Nobody waits for this work any more."""
+
+
+def check_wanted() -> None:
+    """Call it between the steps of a long work, so that one which was abandoned ends."""
+    if (abandoned := _abandoned.get(None)) and abandoned.is_set():
+        raise Abandoned
+
+
+def start_abandonable(work: Callable[[], None]) -> Callable[[], None]:
+    """Give the function that abandons it, with all that it does `in_parallel`."""
+    abandoned = threading.Event()
+
+    def run() -> None:
+        _abandoned.set(abandoned)
+        work()
+
+    threading.Thread(target=run, daemon=True).start()
+    return abandoned.set
 
 
 class Periodic:
@@ -69,12 +94,15 @@ def in_parallel(work: Callable[[T], object], items: Iterable[T], width: int = 16
             except IndexError:
                 return
             try:
+                check_wanted()
                 work(item)
             except Exception as error:
                 errors.append(error)
 
     count = min(width, len(waiting)) - 1
-    threads = [threading.Thread(target=drain, daemon=True) for _ in range(count)]
+    threads = [
+        threading.Thread(target=copy_context().run, args=[drain], daemon=True) for _ in range(count)
+    ]
     for thread in threads:
         thread.start()
     drain()

@@ -18,6 +18,7 @@ from .files import is_disk_full, show_names
 from .folder import WorkFolder
 from .metrics.keeper import Metrics
 from .node import Node
+from .process.branch import Branch
 from .process.processes import Ending
 from .protocol.command import RESUME_VARIABLE, expand
 from .protocol.plan import Location
@@ -75,12 +76,7 @@ class Training:
             self._take_gpus(plan.gpu_locks)
         self.activity.enter("fetching")
         self.activity.meters.start(self._env)
-        node.halt.run(self._fetch)
-        self._open_folders()
-        self.activity.enter("installing" if plan.requirements or plan.setup else "starting")
-        python = Python(node, self._env, self._folder)
-        python.prepare()
-        self._command = self._expanded(python.command)
+        self._command = self._expanded(self._fetch_and_install())
         for line in plan.setup:
             ending = node.processes.run(command := ["sh", "-c", line], self._env, self._folder)
             if ending.code:
@@ -175,31 +171,77 @@ class Training:
             node.log.warn(warning)
             self.warnings.append(node.redactor.hide_in_names(warning))
 
-    def _fetch(self) -> None:
+    def _fetch_and_install(self) -> list[str]:
+        """Give the command, which may now name another interpreter."""
+        node = self._node
+        if node.plan.requirement_files:
+            node.halt.run(self._fetch_requirement_files)
+        with Branch(node.halt, self._fetch_code, self._fetch_data) as fetching:
+            folder = self._await_what_pip_reads(fetching)
+            python = Python(node, env := dict(self._env), folder)
+            try:
+                python.prepare()
+            except Failure:
+                # Whoever looks into the held job needs its code and data.
+                if node.plan.keep_on_failure:
+                    fetching.wait_for(self._fetch_data)
+                raise
+            finally:
+                self._env.update({n: env[n] for n in ("PATH", "VIRTUAL_ENV") if n in env})
+        return python.command
+
+    def _await_what_pip_reads(self, fetching: Branch) -> str | None:
+        """Give the folder to install from."""
+        node, plan = self._node, self._node.plan
+        if plan.requirements:
+            from .environment.requirements import Requirements
+
+            wanted = Requirements(node, dict(self._env), self._folder)
+            if not (wanted.names_code or wanted.names_data):
+                os.mkdir(empty := os.path.join(node.scratch.path, "installing"))
+                return self._folder and empty
+            fetching.wait_for(self._fetch_code)
+            # These may lie in the code, where a restore and a build must not meet.
+            has_own_folders = plan.output_dir or plan.checkpoint_dir
+            if not (
+                Requirements(node, dict(self._env), self._folder).names_data or has_own_folders
+            ):
+                return self._folder
+        fetching.wait_for(self._fetch_data)
+        return self._folder
+
+    def _fetch_requirement_files(self) -> None:
+        from .environment.requirements import packed_folder
+        from .inputs.code import fetch_requirement_files
+
+        node, plan = self._node, self._node.plan
+        assert plan.requirement_files
+        fetch_requirement_files(plan.requirement_files, plan, packed_folder(node), node.log.warn)
+
+    def _fetch_code(self) -> None:
         from .output.probe import try_uploads
 
         node, plan = self._node, self._node.plan
         if node.team.rank == 0:
-            try_uploads(node)
-        if plan.code and self._folder:
+            node.halt.run(lambda: try_uploads(node))
+        if (code := plan.code) and (folder := self._folder):
             from .inputs.code import fetch_code
 
-            fetch_code(plan.code, plan, self._folder, node.log.warn)
-        if plan.requirement_files:
-            from .environment.requirements import packed_folder
-            from .inputs.code import fetch_requirement_files
+            node.halt.run(lambda: fetch_code(code, plan, folder, node.log.warn))
 
-            fetch_requirement_files(
-                plan.requirement_files, plan, packed_folder(node), node.log.warn
-            )
+    def _fetch_data(self) -> None:
+        """The checkpoint comes last, since which one to go on from depends on the inputs."""
+        node, plan = self._node, self._node.plan
         if plan.inputs or plan.input_terms:
             from .inputs.keeper import Inputs
 
             inputs = Inputs(node)
-            inputs.fetch()
+            node.halt.run(inputs.fetch)
             self._env.update(inputs.variables)
             self.inputs = inputs
             self.activity.note_inputs(inputs.described)
+        self._open_folders()
+        self.activity.enter("installing" if plan.requirements or plan.setup else "starting")
 
     def _open_folders(self) -> None:
         node, plan = self._node, self._node.plan

@@ -138,6 +138,7 @@ class Launch(Generic[Placement]):
             code_is_bundle=isinstance(spec.code, Bundle),
             requirements=list(spec.requirements),
             requirement_files=requirement_files or _as_text(spec.requirement_files),
+            installer=spec.installer if spec.requirements else "pip",
             setup=list(spec.setup),
             inputs=inputs,
             input_terms=self._input_terms(inputs),

@@ -34,7 +34,7 @@ POOL_SETTINGS = (
 """The arguments that describe a pool, and not one run's lease on it."""
 SET_BY_TRAIN = {
     *("target", "task_digest", "wanted_gpu", "wants_spot"),
-    *("is_strict", "has_gate", "ends_by", "input_copies"),
+    *("installer", "is_strict", "has_gate", "ends_by", "input_copies"),
 }
 """The fields of a `JobSpec` that no argument fills, since a subclass may have one of that name."""
 WIND_DOWN = 60.0
@@ -137,6 +137,7 @@ class JobSpec(Generic[Placement]):
     wanted_gpu: str | None = None
     wants_spot: bool | None = None
     """A target's `gpu_type`, as `gpus.py` spells it, and its `spot`."""
+    installer: Literal["pip", "uv"] = "pip"
     is_strict: bool = False
     """Whether it must not run without what it asks for, as on a target and unlike on a laptop."""
     input_copies: Mapping[str, tuple[str, str]] = field(default_factory=dict)

@@ -45,7 +45,7 @@ def build(
     values["launcher"] = _uses_launcher(given)
     if values["launcher"]:
         values.update(storage_of(given, backend))
-        values.update(ship(given))
+        values.update(ship(given), installer=settings.installer("pip"))
     if price := given.get("price_per_hour"):
         values["price"] = Price.fixed(price)
     for name in ("output_uri", "checkpoint_uri"):

@@ -49,6 +49,7 @@ def _describe(lines: list[str]) -> dict[str, object]:
     return {
         "executable": sys.executable,
         "version": sys.version,
+        "prefix": sys.prefix,
         "sites": sites,
         "installed": [sorted(n for n in os.listdir(at) if n.endswith("-info")) for at in sites],
         "scripts": sysconfig.get_path("scripts"),

@@ -99,53 +99,89 @@ class Python:
         root = plan.shared_dir if plan.shared_dir and not is_private else self._scratch
         cache = Cache(os.path.join(root, "environments"), self._node.halt.wait_until)
         indexes = sorted(item for item in self._env.items() if item[0].startswith("PIP_"))
-        return cache.get([base, self._requirements.key, indexes], lambda at: self._build(base, at))
+        key = [base, self._requirements.key, indexes, plan.installer]
+        return cache.get(key, lambda at: self._build(base, at))
 
     def _build(self, base: dict[str, Any], folder: str) -> None:
-        create = [base["executable"], "-m", "venv", "--without-pip", folder]
-        self._run("Making a virtual environment", create)
-        python, lib = os.path.join(folder, "bin", "python"), os.path.join(folder, "lib")
-        # --system-site-packages would skip the packages of a base that is itself a venv.
-        beneath = "".join(f"import site; site.addsitedir({at!a})\n" for at in base["sites"])
-        with open(
-            os.path.join(lib, os.listdir(lib)[0], "site-packages", "zz-base.pth"), "w"
-        ) as file:
-            file.write(beneath)
-        if self._plan.requirements and not base.get("satisfied"):
-            self._install(base, python)
+        python, site = os.path.join(folder, "bin", "python"), self._create(base, folder)
+        if not base["satisfied"]:
+            self._install(base, folder, python, site)
         _inherit_scripts(base["scripts"], python)
 
-    def _install(self, base: dict[str, Any], python: str) -> None:
-        self._node.log.say("Installing the requirements.")
-        wanted = self._requirements
+    def _create(self, base: dict[str, Any], folder: str) -> str:
+        """Make it empty, and give the folder of its packages."""
+        create = [base["executable"], "-m", "venv", "--clear", "--without-pip", folder]
+        self._run("Making a virtual environment", create)
+        lib = os.path.join(folder, "lib")
+        site = os.path.join(lib, os.listdir(lib)[0], "site-packages")
+        # --system-site-packages would skip the packages of a base that is itself a venv.
+        with open(os.path.join(site, "zz-base.pth"), "w") as file:
+            file.writelines(f"import site; site.addsitedir({at!a})\n" for at in base["sites"])
+        # pip looks for this one in the environment that it runs in.
+        if os.path.isfile(settings := os.path.join(base["prefix"], "pip.conf")):
+            shutil.copy(settings, folder)
+        if base["has_ensurepip"] and not (base["satisfied"] or base["has_pip"]):
+            python = os.path.join(folder, "bin", "python")
+            self._run("Installing pip", [python, "-m", "ensurepip", "--default-pip"])
+        return site
+
+    def _install(self, base: dict[str, Any], folder: str, python: str, site: str) -> None:
+        log, wanted = self._node.log, self._requirements
         wanted.write_listing()
         wanted.outdate_builds()
-        # pip would reuse what it once built from an archive at this path, and uv from a folder too.
-        is_cache_stale = wanted.has_source_archives
-        install = [python, "-m", "pip", "install", "--disable-pip-version-check", "--no-input"]
-        install += ["--progress-bar=off", "--no-warn-script-location", "--no-user"]
-        if not base["has_pip"]:
-            if base["has_ensurepip"]:
-                self._run("Installing pip", [python, "-m", "ensurepip", "--default-pip"])
-            elif uv := shutil.which("uv", path=self._env.get("PATH")):
-                install = [uv, "pip", "install", "--python", python]
-                is_cache_stale = bool(wanted.libraries)
-            else:
-                message = (
-                    f"{base['executable']} has no pip. Add pip or the requirements to the image."
-                )
-                raise Failure("setup_failed", message, retryable=False)
-        install += ["--no-cache-dir"] * is_cache_stale
-        self._run("Installing the requirements", [*install, "-r", wanted.listing])
+        pip = []
+        if base["has_pip"] or base["has_ensurepip"]:
+            pip = [python, "-m", "pip", "install", "--disable-pip-version-check", "--no-input"]
+            pip += ["--progress-bar=off", "--no-warn-script-location", "--no-user"]
+        uses_uv = self._plan.installer == "uv"
+        log.say(f"Installing the requirements{' with uv' * uses_uv}.")
+        if uses_uv:
+            from .uv import LeftToPip, Uv
+
+            try:
+                Uv(self._node, wanted, python, pip).install(site)
+            except LeftToPip as why:
+                if not pip:
+                    raise _no_pip(base, f", and {why}") from None
+                log.say(f"pip installs them instead, because {why}.")
+                self._create(base, folder)
+                self._install_with_pip(base, pip)
+        elif pip:
+            self._install_with_pip(base, pip)
+        else:
+            self._install_without_pip(base, python, site)
         os.unlink(wanted.listing)
+
+    def _install_with_pip(self, base: dict[str, Any], pip: list[str]) -> None:
+        wanted = self._requirements
+        # pip would reuse what it once built from an archive at this path.
+        install = [*pip, *["--no-cache-dir"] * wanted.has_source_archives]
+        self._run("Installing the requirements", [*install, "-r", wanted.listing])
         if wheels := list(wanted.wheels_to_force([n for at in base["installed"] for n in at])):
             again = [*install, "--force-reinstall", "--no-deps", *wheels]
             self._run("Installing the requirements", again)
 
+    def _install_without_pip(self, base: dict[str, Any], python: str, site: str) -> None:
+        """The image's uv then stands for pip, with settings of its own."""
+        from .stand_ins import standing_in
+
+        if not (uv := shutil.which("uv", path=self._env.get("PATH"))):
+            raise _no_pip(base)
+        wanted = self._requirements
+        install = [uv, "pip", "install", "--python", python, "-r", wanted.listing]
+        # uv would reuse what it once built from this path.
+        install += ["--no-cache-dir"] * bool(wanted.libraries)
+        with standing_in(base["sites"], site, self._node.log.say):
+            self._run("Installing the requirements", install)
+
     def _run(self, what: str, command: list[str]) -> None:
-        ending = self._node.processes.run(command, self._requirements.env, self._folder)
-        if ending.code:
+        if (ending := self._requirements.run(command)).code:
             raise ending.failure("setup_failed", what)
+
+
+def _no_pip(base: dict[str, Any], more: str = "") -> Failure:
+    message = f"{base['executable']} has no pip{more}. Add pip or the requirements to the image."
+    return Failure("setup_failed", message, retryable=False)
 
 
 def _inherit_scripts(scripts: str, python: str) -> None:

@@ -6,9 +6,13 @@ import os
 import re
 from contextlib import suppress
 from typing import Iterator, Mapping, Sequence
+from urllib.parse import unquote
 
+from ..failure import Failure
 from ..files import is_within, walk
+from ..log.redaction import SHORTEST_PART
 from ..node import Node
+from ..process.processes import Ending
 from ..protocol.requirements import (
     FOLDER_VARIABLE,
     MOST_INCLUDES,
@@ -20,6 +24,12 @@ from ..protocol.requirements import (
 
 _LONG_AGO = 10**9
 _SOURCE_ARCHIVE = re.compile(r"\.(zip|tgz|tar|tar\.\w+)$")
+_CREDENTIALS = re.compile(r"https?://(?:[^/:@\s]*(:))?([^/\s]+)@")
+_PATH_SETTING = re.compile(
+    r"PIP_(FIND_LINKS|.*CONSTRAINT|REQUIREMENT|EDITABLE|CONFIG_FILE|.*CERT|.*INDEX_URL)"
+    r"|(PYTHON)?PATH|NETRC|HOME|XDG_CONFIG_.*|.*_CA_BUNDLE|SSL_CERT_.*"
+)
+_OF_THE_DATA = re.compile(r"\$\{MLTRAIN_(INPUT_|CHECKPOINT_DIR|RESUME_FROM|OUTPUT_DIR)")
 
 
 def packed_folder(node: Node) -> str:
@@ -38,13 +48,40 @@ class Requirements:
         self.is_described = True
         """Whether the same `key` means the same packages."""
         self.has_source_archives = False
+        self.working = folder or os.getcwd()
+        self.names_code = any(_is_relative(*each) for each in env.items())
+        """Whether pip may read in the working directory."""
+        self.names_data = False
+        """Whether it may read an input or the checkpoint."""
         self._includes = 0
-        self._plan, self._scratch = node.plan, node.scratch.path
-        self._working = folder or os.getcwd()
+        self._node, self._plan, self._scratch = node, node.plan, node.scratch.path
         # pip reads a nested `-r` relative to the file that has it.
         home = packed_folder(node) if node.plan.requirement_files else folder or self._scratch
         self.listing = os.path.join(home, ".mltrain-requirements.txt")
         self._read("\n".join(node.plan.requirements), home)
+        settings = (value for name, value in env.items() if name.startswith("PIP_"))
+        self.hide_passwords(" ".join([*self.lines, *settings]))
+
+    def run(
+        self, command: list[str], env: Mapping[str, str] | None = None, output: int | None = None
+    ) -> Ending:
+        processes = self._node.processes
+        try:
+            processes.start(command, env or self.env, self.working, output)
+            return processes.wait()
+        except Failure:
+            # Now, or it would write on in a folder that another job may have begun to build.
+            processes.end_all(1.0)
+            raise
+
+    def hide_passwords(self, text: str) -> None:
+        """Those of the URLs in it. An installer hides them only in a URL that it can parse."""
+        for colon, secret in _CREDENTIALS.findall(text):
+            for form in (secret, unquote(secret)):
+                if len(form) >= SHORTEST_PART:
+                    self._node.redactor.add(form)
+                elif colon:
+                    self._node.redactor.add(f":{form}@")
 
     def write_listing(self) -> None:
         with open(self.listing, "w", encoding="utf-8-sig") as file:
@@ -69,6 +106,7 @@ class Requirements:
 
     def _read(self, text: str, home: str) -> None:
         for written in lines_of(text):
+            self.names_data |= bool(_OF_THE_DATA.search(written))
             line = re.sub(r"\$\{(\w+)\}", lambda at: self.env.get(at[1]) or at[0], written)
             named = []
             with suppress(ValueError):  # pip says what is wrong with it.
@@ -82,15 +120,22 @@ class Requirements:
     def _follow(self, named: Reference, home: str) -> bool:
         """Say whether it is a file of requirements that has now been read."""
         if named.path is None:
+            self.names_data |= named.is_include  # What it holds is not known.
             # What a URL gives may change. A repository's is taken for its name, as a package's is.
             self.is_described &= named.kind == "f" or (not named.kind and "+" in named.target[:5])
-        elif named.is_include:
-            return self._include(os.path.join(home, named.path))
-        elif named.kind == "f":
-            self._note_packages([os.path.join(at, named.path) for at in (home, self._working)])
+            return False
+        places = [os.path.normpath(os.path.join(at, named.path)) for at in (home, self.working)]
+        path = places[0] if named.is_include else places[1]
+        if not is_within(path, packed_folder(self._node)):
+            self.names_code = True
+            self.names_data |= is_within(path, self._scratch) and not is_within(path, self.working)
+        if named.is_include:
+            return self._include(path)
+        if named.kind == "f":
+            self._note_packages(places)
         else:
             self.is_described = False
-            self.libraries.append(os.path.normpath(os.path.join(self._working, named.path)))
+            self.libraries.append(path)
             self.has_source_archives |= bool(_SOURCE_ARCHIVE.search(named.path))
         return False
 
@@ -117,3 +162,10 @@ class Requirements:
                     if is_source or name.endswith(".whl"):
                         status = os.stat(os.path.join(place, name))
                         self.key.append((name, status.st_size, status.st_mtime_ns))
+
+
+def _is_relative(variable: str, value: str) -> bool:
+    """Whether it is a setting that names a file from the working directory."""
+    parts = value.split(os.pathsep if variable.endswith(("PATH", "DIRS")) else None)
+    is_path = bool(value and _PATH_SETTING.fullmatch(variable))
+    return is_path and not all(part.startswith("/") or "://" in part for part in parts)

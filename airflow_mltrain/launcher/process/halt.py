@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import signal
-import threading
 import time
 from typing import Callable, TypeVar
 
 from ..failure import OUT_OF_TIME_STATUS, Failure, preempted
 from ..protocol.plan import Plan
+from ..threads import start_abandonable
 from .birth import age_of
 
 T = TypeVar("T")
@@ -111,8 +111,12 @@ class Halt:
                 errors.append(error)
 
         self.check()
-        threading.Thread(target=attempt, daemon=True).start()
-        self.wait_until(lambda: results or errors)
+        abandon = start_abandonable(attempt)
+        try:
+            self.wait_until(lambda: results or errors)
+        except Failure:
+            abandon()
+            raise
         if errors:
             raise errors[0]
         return results[0]

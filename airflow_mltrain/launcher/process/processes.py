@@ -70,7 +70,14 @@ class Processes:
         self._surveyed = 0.0
         self._watchdog: subprocess.Popen[bytes] | None = None
 
-    def start(self, command: Sequence[str], env: Mapping[str, str], folder: str | None) -> None:
+    def start(
+        self,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        folder: str | None,
+        output: int | None = None,
+    ) -> None:
+        """`output` is by default the log."""
         self._halt.check()
         if not self._leader:
             _adopt_orphans()
@@ -82,8 +89,8 @@ class Processes:
                 env=env,
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
-                stdout=self._output,
-                stderr=self._output,
+                stdout=output or self._output,
+                stderr=output or self._output,
                 pass_fds=self.inherited,
                 start_new_session=True,
             )

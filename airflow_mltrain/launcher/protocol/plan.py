@@ -22,6 +22,7 @@ _FIRST_RELEASE = {
 }
 
 ResumeMode = Literal["auto", "always", "never"]
+Installer = Literal["pip", "uv"]
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,7 @@ class Plan:
     """The lines of a pip requirements file."""
     requirement_files: Location | str | None = None
     """A zip file, or its base64, at whose top those lines are read. By default, `code`'s top."""
+    installer: Installer = "pip"
     setup: list[str] = field(default_factory=list)
     inputs: dict[str, Location] = field(default_factory=dict)
     """A `path` is used in place, and anything else is copied."""
@@ -205,7 +207,10 @@ class Plan:
         return self.job.rpartition("-")[0] or self.job
 
     def to_json(self) -> str:
-        return json.dumps({"version": PLAN_VERSION, **asdict(self)}, separators=(",", ":"))
+        fields = {"version": PLAN_VERSION, **asdict(self)}
+        if self.installer == "pip":
+            del fields["installer"]
+        return json.dumps(fields, separators=(",", ":"))
 
     @classmethod
     def from_json(cls, text: str) -> Plan:

@@ -13,7 +13,7 @@ from ..failure import Failure
 from ..protocol import replies, unsized
 from ..protocol.plan import Location
 from ..protocol.selection import OURS
-from ..threads import in_parallel
+from ..threads import check_wanted, in_parallel
 
 T = TypeVar("T")
 S = TypeVar("S", bound="Store")
@@ -54,6 +54,7 @@ def report_delays_to(say: Callable[[str], None]) -> None:
 def with_retries(call: Callable[[], T]) -> T:
     began = time.monotonic()
     for number, pause in enumerate(_PAUSES, 1):
+        check_wanted()
         try:
             return call()
         except Transient as error:
