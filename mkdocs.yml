@@ -17,6 +17,7 @@ nav:
       - Test your DAG: testing-your-dag.md
       - Staging data: data.md
       - Schedules and backfills: schedules.md
+      - Skip work that is done: cache.md
       - The Training page: ui.md
   - Operate:
       - MWAA, Composer and Helm: managed-airflow.md

@@ -85,6 +85,11 @@ READERS = {
     "training result with a target": "model.results:Result",
     "task's note": "lifecycle.task_note:TaskNote",
     "Batch lease label with a deployment": "backends.azure.batch.labels:LeaseLabel",
+    "noted work": "lifecycle.cache.formats:Work",
+    "entry of the cache": "lifecycle.cache.formats:Entry",
+    "note of a hit": "lifecycle.cache.formats:Hit",
+    "result of a hit": "model.results:Result",
+    "progress of a hit": "lifecycle.progress:Progress",
     "whereabouts": "lifecycle.failover.whereabouts:Whereabouts",
     "place of a single target": "lifecycle.failover.whereabouts:Place",
 }
