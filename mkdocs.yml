@@ -11,6 +11,7 @@ nav:
       - Checkpoints and output: checkpoints.md
       - Fail-over, spot GPUs and deadlines: train.md
       - Add training to a DAG: your-dag.md
+      - Sweeps and early stopping: sweeps.md
       - Templates and forms: arguments.md
       - Overrides: overrides.md
       - Debug a hang or a failure: debugging.md

@@ -29,6 +29,7 @@ DEFAULT_PARTS = (
     "inputs",
     "transfers",
     "spot",
+    "sweep",
 )
 PARTS = (*DEFAULT_PARTS, "staging", "page")
 ON_EACH_BACKEND = ("polling", "latency", "curves", "crowd")

@@ -1,6 +1,6 @@
 """Tries several learning rates, two at a time, and scores the best model on held-out digits.
 
-A trial that fails does not stop the sweep.
+A trial that falls behind is stopped early, and one that fails does not stop the sweep.
 """
 
 from typing import Any
@@ -15,7 +15,7 @@ NUMBER = r"(?=[0.]*[1-9])\d*\.?\d+([eE][-+]?\d+)?"  # Above zero.
 @task
 def settings(params=None):
     rates = [rate.strip() for rate in params["learning_rates"]]
-    return [{"LEARNING_RATE": rate, "EPOCHS": params["epochs"]} for rate in rates if rate]
+    return [{"learning_rate": rate, "epochs": params["epochs"]} for rate in rates if rate]
 
 
 @task(trigger_rule="all_done")
@@ -29,14 +29,14 @@ with DAG(
     tags=["mltrain"],
     params={
         "learning_rates": Param(
-            ["0.0001", "0.001", "0.01"],
+            ["0.01", "0.001", "0.0001", "0.00001"],
             type="array",
             items={"type": "string", "pattern": f"^ *({NUMBER})? *$"},
             contains={"pattern": NUMBER},
             title="Learning rates",
             description="One on each line, like 0.005 or 1e-4.",
         ),
-        "epochs": Param(15, type="integer", minimum=1, maximum=1000, title="Epochs"),
+        "epochs": Param(30, type="integer", minimum=1, maximum=1000, title="Epochs"),
     },
     default_args={"conn_id": "local"},
 ) as dag:
@@ -57,8 +57,12 @@ with DAG(
         "max_runtime": "30m",
     }
     trials = SubmitBatchTask.partial(
-        task_id="trial", command=["python", "train.py"], inputs={"data": data.output}, **shared
-    ).expand(env=settings())
+        task_id="trial",
+        command=["python", "train.py"],
+        inputs={"data": data.output},
+        early_stop="accuracy",
+        **shared,
+    ).expand(hyperparameters=settings())
     evaluate = SubmitBatchTask(
         task_id="evaluate",
         command=["python", "evaluate.py"],

@@ -32,7 +32,7 @@ def test_a_trial_that_is_behind_is_skipped_and_stays_so(
     task, request, statsd, is_train, deferrable
 ):
     shared = {"command": ["python", "-c", SCRIPT], "early_stop": "loss", "retries": 1}
-    shared["deferrable"] = bool(deferrable)
+    shared |= {"deferrable": bool(deferrable), "checkpoint_marker": "state.json"}
     if str(task.operator("").storage).startswith("pvc:"):  # Airflow cannot read a claim.
         s3 = request.getfixturevalue("s3")
         shared |= {"storage": s3.new_url(), "storage_conn_id": s3.conn_id}
@@ -52,7 +52,7 @@ def test_a_trial_that_is_behind_is_skipped_and_stays_so(
         shown = poor.xcoms[PROGRESS_KEY]
         assert (shown["state"], shown["jobs"][-1]["ending"]) == ("stopped", "stopped")
         assert "At report 3 its loss was 4, in place 2 of the 2" in shown["detail"]
-        assert "checkpoint" in shown["detail"]
+        assert "/checkpoints" in shown["detail"]
         assert len(shown["curves"]["points"]["loss"]) == 4
     assert best_trial([stopped, won], "loss", mode="max") == won
     heard = statsd.take()

@@ -146,7 +146,13 @@ def test_the_whole_dags_train_on_this_machine(new_airflow, tmp_path):
         query = "select dag_id, task_id, value from xcom where key = 'return_value'"
         returned = {(dag, task): json.loads(text) for dag, task, text in database.execute(query)}
     dags = ["train", "quick_start", "fit_line", "nightly", "in_two_steps", "sweep", "from_a_form"]
-    assert states == {(dag, "success") for dag in [*dags, "train_line", "deploy_line"]}
+    dags += ["train_line", "deploy_line", "search"]
+    assert states - {("search", "skipped")} == {(dag, "success") for dag in dags}
+    rates = [
+        each["RATE"] for task in ("propose", "propose__1") for each in returned["search", task]
+    ]
+    assert len(set(rates)) == 6
+    assert float(returned["search", "choose"]["env"]["RATE"]) in rates
 
     def output(dag, task_id, name):
         return Path(returned[dag, task_id]["output_uri"], name).read_bytes()

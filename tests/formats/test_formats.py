@@ -91,6 +91,8 @@ READERS = {
     "result of a hit": "model.results:Result",
     "progress of a hit": "lifecycle.progress:Progress",
     "whereabouts": "lifecycle.failover.whereabouts:Whereabouts",
+    "page of a sweep's ledger": "lifecycle.early_stop.ledger:Page",
+    "result of a stopped trial": "model.results:Result",
     "place of a single target": "lifecycle.failover.whereabouts:Place",
 }
 

@@ -54,6 +54,7 @@ def only_job(*tasks):
         ("success", "submitted", "submitted"),
         ("success", "succeeded", "succeeded"),
         ("up_for_retry", "failed", "failed"),
+        ("skipped", "stopped", "stopped"),
         # Killed, or marked by a person: nobody saw how the job ended.
         ("failed", "running", "unknown"),
         ("success", "running", "unknown"),
@@ -238,3 +239,13 @@ def test_a_job_with_no_report_has_the_fields_that_scripts_read():
     empties = "env hyperparameters labels metrics directions curves"
     assert [getattr(job, name) for name in nulls.split()] == [None] * 9
     assert [getattr(job, name) for name in empties.split()] == [{}] * 6
+
+
+@pytest.mark.parametrize("said", ["stopped", "stopping"], ids=["told", "its last report is lost"])
+def test_a_stopped_trial_is_no_success_though_its_task_left_a_result(said):
+    result = Result(state="stopped", output_uri=None).to_json()
+
+    job = only_job(Task("train", 0, "skipped", progress=report(said), returned=result))
+
+    assert (job.state, job.output_uri, job.warnings) == ("stopped", None, [])
+    assert "clear its task alone" in job.advice

@@ -1,5 +1,6 @@
 """Trains a small neural network on handwritten digits. It knows nothing of Airflow."""
 
+import argparse
 import json
 import os
 from pathlib import Path
@@ -10,8 +11,11 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
 
-EPOCHS = int(os.environ.get("EPOCHS", "20"))
-LEARNING_RATE = float(os.environ.get("LEARNING_RATE", "0.005"))
+flags = argparse.ArgumentParser()
+flags.add_argument("--epochs", type=int, default=os.environ.get("EPOCHS", "20"))
+flags.add_argument("--learning_rate", type=float, default=os.environ.get("LEARNING_RATE", "0.005"))
+given = flags.parse_args()
+EPOCHS, LEARNING_RATE = given.epochs, given.learning_rate
 
 rows = np.loadtxt(Path(os.environ["MLTRAIN_INPUT_DATA"], "train.csv"), delimiter=",", dtype=int)
 training, validation = rows[:-200], rows[-200:]
