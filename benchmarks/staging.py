@@ -1,6 +1,6 @@
 """Times StageData beside a tuned rclone and the provider's hook: `python -m benchmarks.staging`.
 
-The contenders take turns on the same server, in an order that alternates, and each figure is a median.
+The contenders take turns on the same server, in alternating order, and each figure is a median.
 """
 
 import argparse

@@ -45,7 +45,7 @@ class Launcher:
 
     def prepare(self):
         os.environ["SIGNATURE"] = self.signature
-        return 0
+        return 0, 0
 
     def fetch(self, folder):
         source = open_source("inputs", self.place, PLAN, Selection())
@@ -68,7 +68,7 @@ class Launcher:
 
 
 class Rclone:
-    """It computes no checksums here, since the launcher does not."""
+    """It takes no checksum of a whole file here, since the launcher does not."""
 
     def __init__(self, server, container):
         signed = f"{server.endpoint}/{container}?{server.sign(container, 'racwdl')}"
@@ -79,7 +79,7 @@ class Rclone:
 
     def prepare(self):
         """Give the seconds that it takes to start, which are not held against it."""
-        return min(_timed(rclone.run, self.remote, "version")[0] for _ in range(2))
+        return min(_timed(rclone.run, self.remote, "version") for _ in range(2))
 
     def fetch(self, folder):
         self._copy(self.place, folder)
@@ -154,7 +154,8 @@ def _checkpoint(server, sides, source, copy):
 
 def _turn(side, step, folder):
     to_start = side.prepare()
-    return tuple(round(each - to_start, 3) for each in _timed(getattr(side, step), folder))
+    taken = _timed(getattr(side, step), folder)
+    return tuple(round(whole - part, 3) for whole, part in zip(taken, to_start, strict=True))
 
 
 def _timed(work, *arguments):
