@@ -63,7 +63,8 @@ def test_a_snapshot_of_a_later_release_is_not_thrown_away(world, stored):
 
 
 @pytest.mark.parametrize("room", [2**40, 5])
-def test_a_folder_that_changes_while_it_is_read_is_not_stored(world, monkeypatch, room):
+@pytest.mark.parametrize("has_ended", [True, False])
+def test_a_folder_that_changes_while_it_is_read_is_not_stored(world, monkeypatch, room, has_ended):
     first = world.start().save(a="1", b="1")
 
     def next_save_begins(_folder):
@@ -71,8 +72,19 @@ def test_a_folder_that_changes_while_it_is_read_is_not_stored(world, monkeypatch
         return room
 
     monkeypatch.setattr("airflow_mltrain.launcher.checkpoints.folder.free_bytes", next_save_begins)
-    first.write(a="22", b="22").end(0)
+    first.write(a="22", b="22")
+    first.end(0) if has_ended else first.wait(QUIET + 1)
+    assert (first.folder / "a").read_text() == "333"
     assert tree(world.start(resume_mode="always").folder) == {"a": "1", "b": "1"}
+
+
+def test_only_a_save_that_the_command_could_overwrite_waits_for_a_copy(world):
+    first, copies = world.start(), set()
+    stage = first.disks[0].scratch / "snapshot/copies"
+    world.before_each_change = lambda: copies.update(tree(stage))
+    first.save(early="1").write(last="2").end(0)
+    assert copies == {"early"}
+    assert tree(world.start(resume_mode="always").folder) == {"early": "1", "last": "2"}
 
 
 def test_neither_an_emptied_folder_nor_a_file_cut_off_by_an_error_is_stored(world):

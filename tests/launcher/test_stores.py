@@ -1,9 +1,11 @@
 """Each kind of store keeps the same promises, against a real server."""
 
+import contextlib
 import datetime
 import http.server
 import os
 import threading
+from dataclasses import replace
 
 import pytest
 
@@ -11,6 +13,7 @@ from airflow_mltrain.launcher.protocol.plan import Location
 from airflow_mltrain.launcher.stores import StoreError, base, blob, open_store
 from airflow_mltrain.launcher.stores.web import WebFile
 from tests.launcher.conftest import at, tree
+from tests.support import gateway as gateways
 from tests.support.servers import program
 
 ODD_FILES = {"plain": "1", "empty": "", "a b/ü+%20&#?.txt": "22", "deep/er/[x]*\uff0a": "333"}
@@ -94,6 +97,28 @@ def test_a_large_blob_moves_in_parts_that_are_all_of_one_version(place, tmp_path
     place.store.write("large", content[::-1])
     with pytest.raises(StoreError, match="412"):
         place.store.download(listing, str(tmp_path / "down"))
+
+
+@remote_stores
+def test_32_small_files_are_under_way_at_once(place, request, tmp_path, monkeypatch):
+    server = request.getfixturevalue("azurite" if place.location.kind == "blob" else "s3")
+    names, together = [f"{number}.bin" for number in range(32)], threading.Barrier(32, timeout=15)
+    for name in names:
+        (tmp_path / name).write_text(name)
+
+    def hold(asked):
+        if asked.path.endswith(".bin") and asked.method != "HEAD":
+            with contextlib.suppress(threading.BrokenBarrierError):
+                together.wait()
+
+    with gateways.before(server, monkeypatch) as gateway:
+        gateway.rule, ends = hold, (server.endpoint, gateway.server.endpoint)
+        monkeypatch.setenv("RCLONE_CONFIG_STORE_ENDPOINT", ends[1])
+        location = replace(place.location, address=place.location.address.replace(*ends))
+        store = open_store(location, place.rclone)
+        store.upload(str(tmp_path), names)
+        store.download(store.list(), str(tmp_path / "down"))
+    assert (together.broken, tree(tmp_path / "down")) == (False, {name: name for name in names})
 
 
 @remote_stores

@@ -7,7 +7,7 @@ import shutil
 import signal
 import stat
 from contextlib import suppress
-from typing import Dict, Mapping, NamedTuple, Tuple
+from typing import Callable, Dict, Mapping, NamedTuple, Tuple
 
 from ..files import free_bytes, is_disk_full, is_within
 from ..folder import WorkFolder
@@ -99,8 +99,13 @@ class CheckpointFolder:
         """Return the size of each file that was stored, or None if an exact one has changed."""
         wanted = {**order.extra, **order.exact}
         has_room = free_bytes(self.path) >= 3 * sum(wanted[name].size for name in order.uploads)
+        if self._phase is not None and self.work.is_ours:
+            # Nothing writes here any more, so a copy would only keep the last save waiting.
+            return self._send_in_place(order, target.upload if has_room else target.move)
+        if not has_room:
+            return self._send_in_place(order, target.upload)
         try:
-            return (self._send_copies if has_room else self._send_in_place)(order, target)
+            return self._send_copies(order, target)
         finally:
             shutil.rmtree(self._stage, ignore_errors=True)
 
@@ -124,14 +129,14 @@ class CheckpointFolder:
         target.move(copies, sizes)
         return sizes
 
-    def _send_in_place(self, order: Order, target: Store) -> Sizes | None:
+    def _send_in_place(self, order: Order, send: Callable[[str, Files], None]) -> Sizes | None:
         has_ended = self._phase is not None
         # A log that grows would not match its size in the manifest.
         wanted = {n: at for n, at in order.extra.items() if has_ended or not is_log(n)}
         wanted.update(order.exact)
         files = {name: wanted[name] for name in order.uploads if name in wanted}
         try:
-            (target.move if has_ended and self.work.is_ours else target.upload)(self.path, files)
+            send(self.path, files)
         except Exception:
             if _are_as_seen(files, self.path):
                 raise
