@@ -54,6 +54,7 @@ def build_parser() -> ArgumentParser:
         _commands_of(commands.add_parser("jobs", help="list, follow, enter and cancel trainings"))
     )
     _add_reap(commands)
+    _add_clean(commands)
     return parser
 
 
@@ -216,6 +217,28 @@ def _add_reap(commands: Commands) -> None:
     summary = "find our expired pools, jobs and file systems"
     reap = _waiting(_scoped(_connected(commands, "reap", "reap:run", summary)))
     reap.add_argument("--delete", action="store_true", help="remove them too")
+
+
+def _add_clean(commands: Commands) -> None:
+    summary = "find what old tasks hold in storage, and leases that have ended"
+    add = _scoped(_command(commands, "clean", "clean:run", summary)).add_argument
+    add(
+        "--storage",
+        action="append",
+        metavar="URL",
+        help="repeatable, for the targets of a Train (default: [mltrain] storage)",
+    )
+    add("--storage-conn-id", metavar="ID", help="the connection for --storage")
+    add(
+        "--conn-id",
+        default=os.getenv("MLTRAIN_CONN_ID"),
+        metavar="ID",
+        help="the service whose ended leases to look at (default: $MLTRAIN_CONN_ID)",
+    )
+    add("--older-than", default="30d", metavar="TIME", help="with a unit (default: %(default)s)")
+    add("--delete", action="store_true", help="remove snapshots, failed outputs, logs and leases")
+    add("--outputs", action="store_true", help="also outputs, unless a later run would use them")
+    add("--adopt", action="store_true", help="take what earlier releases left for this Airflow's")
 
 
 def _commands_of(parser: ArgumentParser) -> Commands:

@@ -19,7 +19,7 @@ from .places import open_place
 log = logging.getLogger(__name__)
 
 
-class _Choice(Format, frozen=True):
+class Choice(Format, frozen=True):
     entry: str | None
     """Its name in the index."""
 
@@ -42,9 +42,9 @@ class _Index:
         if (stored := self._records.load(name)) is None:
             earlier = (each for each in self._entries.values() if each.order < self._order)
             newest = max(earlier, default=None)
-            self._records.create(name, _Choice(newest.name if newest else None).to_text().encode())
+            self._records.create(name, Choice(newest.name if newest else None).to_text().encode())
             stored = self._records.load(name)  # Another worker's choice may have come first.
-        return _Choice.read(stored).entry
+        return Choice.read(stored).entry
 
     def read(self, entry: str) -> Success:
         try:

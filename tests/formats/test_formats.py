@@ -69,7 +69,7 @@ READERS = {
     "staging manifest with a claim": "storage.staging.manifest:_Stored",
     "staging manifest with a history": "storage.staging.manifest:_Stored",
     "stage's receipt": "storage.staging.receipt:Receipt",
-    "choice of a previous output": "lifecycle.previous:_Choice",
+    "choice of a previous output": "lifecycle.previous:Choice",
     "training result with inputs": "model.results:Result",
     "a job's count": "lifecycle.tally:JobCount",
     "note of a followed job": "lifecycle.tally:_Note",

@@ -52,7 +52,7 @@ def look_up(route: Route) -> Found | None:
         wanted = work.describe(route)
         if spec.generation.try_number > 1:
             log.info("Only a task's first try looks in the cache, so this one trains.")
-        elif entry := _find(route, shelf, wanted):
+        elif (entry := _find(route, shelf, wanted)) and _hold(shelf, entry, spec):
             _note_use(shelf, entry, spec)
             return Found(*_answer(entry, spec), had_jobs)
         may_resume = had_jobs and (spec.resume_mode == "always" or spec.generation.is_retry)
@@ -100,12 +100,20 @@ def _warn_of_tags(route: Route) -> None:
         )
 
 
+def _hold(shelf: Shelf, entry: Entry, spec: JobSpec) -> bool:
+    """`clean` removes an entry and then looks for hits, so one of us sees the other."""
+    hit = Hit(time=clock.now(), task=entry.task, output_uri=entry.result["output_uri"])
+    store(shelf.record, name := paths.hit(spec.generation.token), hit)
+    if shelf.entry(key_of(entry.parts)):
+        return True
+    shelf.record.delete([name])
+    log.info("Cache miss. The output of run %s is being cleaned away.", entry.run_id)
+    return False
+
+
 def _note_use(shelf: Shelf, entry: Entry, spec: JobSpec) -> None:
-    """So that `clean` keeps the output, and `PreviousOutput` takes it for this run's."""
-    uri = entry.result["output_uri"]
-    hit = Hit(time=clock.now(), task=entry.task, output_uri=uri)
-    store(shelf.record, paths.hit(spec.generation.token), hit)
-    if uri:
+    """So that `PreviousOutput` takes the output for this run's."""
+    if uri := entry.result["output_uri"]:
         success = Success(entry.run_id, entry.task, entry.generation, uri, entry.files)
         shelf.add_success(success.listed(spec.order, 0)._replace(finished=entry.finished), success)
     shelf.set_latest(entry)
