@@ -13,6 +13,7 @@ from .base import task_states
 from .map_keys import NOT_STARTED
 
 if TYPE_CHECKING:
+    from airflow_mltrain.launcher.protocol.activity import Activity
     from airflow_mltrain.model.route import Route
     from airflow_mltrain.storage.store import Store
 
@@ -24,15 +25,17 @@ def join(spec: JobSpec, context: Context, route: "Route | None" = None) -> bool:
     if not spec.early_stop:
         return False
     from airflow_mltrain.lifecycle.early_stop import sweep
-    from airflow_mltrain.lifecycle.failover.sites import open_record
-
-    def open_storage() -> "Store":
-        if route is None:
-            return sweep.open_storage(spec)
-        return (record := open_record(route)).at(record.url.parent)
 
     check(spec, context, route)
-    return sweep.join(spec, open_storage, partial(_waiting, context))
+    storage = partial(_storage_of, route) if route else partial(sweep.open_storage, spec)
+    return sweep.join(spec, storage, partial(_waiting, context))
+
+
+def enter_cached(route: "Route", reached: "Activity") -> None:
+    if route.first.early_stop:
+        from airflow_mltrain.lifecycle.early_stop import sweep
+
+        sweep.enter_cached(route.first, partial(_storage_of, route), reached)
 
 
 def check(spec: JobSpec, context: Context, route: "Route | None" = None) -> None:
@@ -62,6 +65,12 @@ def check(spec: JobSpec, context: Context, route: "Route | None" = None) -> None
         )
         fix = f"Give {other.task_id!r} trigger_rule='none_failed', or 'all_done'."
         raise BadArgument("early_stop", metric, fault, fix)
+
+
+def _storage_of(route: "Route") -> "Store":
+    from airflow_mltrain.lifecycle.failover.sites import open_record
+
+    return (record := open_record(route)).at(record.url.parent)
 
 
 def _waiting(context: Context, trials: set[int]) -> list[int]:

@@ -298,6 +298,7 @@ class TrainingOperator(JobFollower, Generic[Placement]):
             return None
         if found.had_jobs:
             self.abandon(context)
+        sweeps.enter_cached(route, found.reached)
         self._result = found.result
         self.publish(found.progress, context)
         return publish_result(found.result, context, has_cache=True)

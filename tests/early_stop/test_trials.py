@@ -127,6 +127,14 @@ def test_after_a_clear_of_all_no_trial_is_held_to_an_earlier_value(trial):
     assert stopped(first, trial(30, LONG))["metrics"]["loss"] == 30
 
 
+def test_a_trial_from_the_cache_still_stops_those_that_it_beat(trial):
+    for is_cached in (False, True):
+        good, poor = trials(2)
+
+        assert good.run(trial(1, cache="1d"))["cached"] is is_cached
+        assert stopped(poor, trial(2, LONG, cache="1d"))["cached"] is False
+
+
 def test_a_leader_that_has_failed_stops_nobody(trial):
     leader, other = trials(2)
     with pytest.raises(TrainingFailed, match="exit_code"):

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from airflow_mltrain.launcher.protocol.activity import Rung
 from airflow_mltrain.model.formats import Format, Json
 from airflow_mltrain.model.naming import fingerprint
 
@@ -51,6 +52,9 @@ class Entry(Format, frozen=True, kw_only=True):
     """The fingerprint of the files at the result's `output_uri`."""
     files: int = 0
     curves: Json = {}
+    rungs: dict[str, list[Rung]] = {}
+    reports: int = 0
+    """These two are its activity's, by which `early_stop` compares other trials with a hit."""
     doubt: str = ""
     """Why it is never a hit. It still tells the next run what has changed."""
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from airflow_mltrain.config.connections import LOCAL
 from airflow_mltrain.launcher.protocol import paths
+from airflow_mltrain.launcher.protocol.activity import Activity
 from airflow_mltrain.launcher.protocol.successes import Success
 from airflow_mltrain.model import clock
 from airflow_mltrain.model.errors import Refused, Unavailable
@@ -37,6 +38,7 @@ _ON_THE_PAGE = (
 class Found(NamedTuple):
     result: Json
     progress: Json
+    reached: Activity
     had_jobs: bool
     """Whether a run of this name, since deleted, may have left one live."""
 
@@ -54,7 +56,8 @@ def look_up(route: Route) -> Found | None:
             log.info("Only a task's first try looks in the cache, so this one trains.")
         elif (entry := _find(route, shelf, wanted)) and _hold(shelf, entry, spec):
             _note_use(shelf, entry, spec)
-            return Found(*_answer(entry, spec), had_jobs)
+            reached = Activity(rungs=entry.rungs, reports=entry.reports)
+            return Found(*_answer(entry, spec), reached, had_jobs)
         may_resume = had_jobs and (spec.resume_mode == "always" or spec.generation.is_retry)
         store(shelf.record, name, replace(wanted, doubt=_MAY_RESUME if may_resume else ""))
     except (Refused, Unavailable) as error:

@@ -48,7 +48,7 @@ def remember(route: Route, result: Json) -> None:
         record = _record_of_its_target(route, result)
         report = _report(record, generation)
         _require_noted_work(route, noted, report)
-        entry = replace(_with_output(shelf, entry, report), curves=_curves(record))
+        entry = _with_activity(_with_output(shelf, entry, report), record)
     except (Refused, Unavailable) as error:
         entry = replace(entry, doubt=str(error))
         log.warning("This training is not cached. %s", error)
@@ -93,9 +93,10 @@ def _with_output(shelf: Shelf, entry: Entry, report: Report) -> Entry:
     return replace(entry, finished=finished, output=output, files=files)
 
 
-def _curves(record: Destination) -> Json:
-    activity = read_activity(record.load(paths.ACTIVITY) or b"")
+def _with_activity(entry: Entry, record: Destination) -> Entry:
+    if not (activity := read_activity(record.load(paths.ACTIVITY) or b"")):
+        return entry
     with suppress(msgspec.ValidationError):
-        if activity and msgspec.convert(activity.curves, Curves):
-            return activity.curves
-    return {}
+        if msgspec.convert(activity.curves, Curves):
+            entry = replace(entry, curves=activity.curves)
+    return replace(entry, rungs=activity.rungs, reports=activity.reports)

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from airflow_mltrain.launcher.protocol.activity import Activity
 from airflow_mltrain.model.early_stop import EarlyStop
 from airflow_mltrain.model.naming import Generation
 
@@ -90,6 +91,14 @@ def at_the_end(
     if not own or own[-1].event == event or (event == "failed" and trial.stop_in(own)):
         return []
     return [Entry(trial.map_index, trial.generation.label, event, rule.metric, reports or 0)]
+
+
+def at_a_success(
+    rule: EarlyStop, entries: Sequence[Entry], trial: Trial, reached: Activity
+) -> list[Entry]:
+    """Nothing is left to stop, and later trials are still to be compared with it."""
+    new = at_rungs(rule, entries, trial, reached.rungs.get(rule.metric, []), has_finished=True)
+    return new + at_the_end(rule, [*entries, *new], trial, reached.reports)
 
 
 def may_be_stale(entries: Sequence[Entry], trial: Trial) -> set[int]:

@@ -13,7 +13,7 @@ from ..handle import JobHandle
 from . import halving
 from .halving import Entry, Trial
 from .ledger import Ledger
-from .sweep import Sweep
+from .sweep import NOT_COMPARED, Sweep
 
 log = logging.getLogger(__name__)
 
@@ -53,20 +53,13 @@ class Referee:
         return stop
 
     def after_a_success(self, handle: JobHandle, activity: Activity) -> None:
-        """Nothing is left to stop, and later trials are still to be compared with it."""
-        rule, trial = self._rule, self._trial
-
-        def decide(entries: list[Entry]) -> list[Entry]:
-            rungs = activity.rungs.get(rule.metric, [])
-            new = halving.at_rungs(rule, entries, trial, rungs, has_finished=True)
-            return new + halving.at_the_end(rule, entries + new, trial, activity.reports)
-
+        decide = partial(halving.at_a_success, self._rule, trial=self._trial, reached=activity)
         try:
             self._add(handle, decide)
         except AskAgain:
             raise
         except (Refused, Unavailable) as error:
-            log.warning("early_stop may not compare other trials with this one. %s", error)
+            log.warning("%s %s", NOT_COMPARED, error)
 
     def after_a_failure(
         self, handle: JobHandle, reason: Reason, is_in_triggerer: bool

@@ -1,14 +1,17 @@
 """Where a sweep's ledger is, and what a trial does there before it has a job."""
 
+import logging
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from msgspec import UNSET, Struct, UnsetType
 
 from airflow_mltrain import backends
 from airflow_mltrain.backends.base import OpensRecords
 from airflow_mltrain.launcher.protocol import paths
+from airflow_mltrain.launcher.protocol.activity import Activity
 from airflow_mltrain.model.early_stop import EarlyStop
 from airflow_mltrain.model.errors import BadArgument, Refused, Unavailable
 from airflow_mltrain.model.spec import JobSpec
@@ -23,6 +26,10 @@ from ..places import as_on_node, credentials_for
 from ..waiting import persist
 from . import halving
 from .ledger import Ledger
+
+log = logging.getLogger(__name__)
+
+NOT_COMPARED = "early_stop may not compare other trials with this one."
 
 _stores = RecordStores()
 
@@ -97,8 +104,7 @@ def join(
         return halving.at_the_start(entries, trial, waiting(stale)) if stale else []
 
     def step() -> list[halving.Entry]:
-        storage = open_store()
-        store = storage.at(storage.url / _folder_of(spec))
+        store = _folder_in(storage := open_store(), spec)
         try:
             require_conditional_put(store, "probe")
         except BadArgument:
@@ -108,6 +114,21 @@ def join(
         return Ledger(store).add(decide)
 
     return trial.stop_in(persist(step)) is not None
+
+
+def enter_cached(spec: JobSpec, open_store: Callable[[], Store], reached: Activity) -> None:
+    """Or the trials that it beat in an earlier run would now go on with no rival."""
+    rule, trial = spec.early_stop, halving.Trial(spec.task.map_index, spec.generation)
+    assert rule
+    decide = partial(halving.at_a_success, rule, trial=trial, reached=reached)
+    try:
+        persist(lambda: Ledger(_folder_in(open_store(), spec)).add(decide))
+    except (Refused, Unavailable) as error:
+        log.warning("%s %s", NOT_COMPARED, error)
+
+
+def _folder_in(storage: Store, spec: JobSpec) -> Store:
+    return storage.at(storage.url / _folder_of(spec))
 
 
 def _folder_of(spec: JobSpec) -> str:
