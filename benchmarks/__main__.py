@@ -28,6 +28,7 @@ DEFAULT_PARTS = (
     "overhead",
     "inputs",
     "transfers",
+    "start",
     "spot",
     "sweep",
 )
