@@ -55,6 +55,7 @@ def test_success_gives_the_output_the_metrics_and_each_log_line_once(task, task_
         "metrics": {"loss": 1.0, "accuracy": 0.5},
         "best_metrics": {"loss": 1.0, "accuracy": 0.5},
         "metric_ranges": {"loss": [1.0, 2.0], "accuracy": [0.5, 0.5]},
+        "cached": False,
         "attempts": 1,
         "map_index": -1,
         "map_key": None,
