@@ -1,7 +1,10 @@
 """Reads one task's folder in one storage, as any release has written it."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain
 from typing import TypeVar
 
 from airflow_mltrain.launcher.checkpoints.snapshots import parse
@@ -15,14 +18,19 @@ from airflow_mltrain.lifecycle.previous import Choice
 from airflow_mltrain.lifecycle.record import JobList, read_activity
 from airflow_mltrain.lifecycle.task_note import TaskNote
 from airflow_mltrain.model.formats import Format, OtherVersion, Unreadable
+from airflow_mltrain.model.naming import GENERATION
 
-from .parts import ARE_MARKED, GENERATION, GOING, Part, parts_of
-from .storages import Storage
+from .parts import ARE_MARKED, GOING, Part, parts_of
+from .storages import Storage, Stored
 
 F = TypeVar("F", bound=Format)
 
 _OF_A_GENERATION = re.compile(rf"({GENERATION})/")
 _RESULT = re.compile(rf"{GENERATION}/result(-[\w-]+)?\.json")
+_RECORD = re.compile(
+    rf"({GENERATION})/(?:(?:result|metrics|task|previous|work|hit)(?:-[\w-]+)?\.jsonl?"
+    rf"|(?:starts|gates|metric-chunks)/.+)|{paths.JOBS}|{paths.ACTIVITY}|{paths.TURNS}/.+"
+)
 _TURN = re.compile(rf"{paths.TURNS}/(\d+)\.json")
 _IN_A_SNAPSHOT = re.compile(r"(\d{6,}(?:-[\w-]+)?)/.+", re.S)
 _OF_A_STAGE = re.compile(rf"(?:{MANIFEST}|{MARKER}|{OURS}lock)(?:-(.+))?|{UNFINISHED_OUTPUT}-.+")
@@ -113,14 +121,15 @@ class Folder:
 
     def _check_parts(self) -> float:
         """Keep each that holds something of another's. Give the time of our last write."""
-        bulk = {f"{part.path}/{name}" for part in self.parts for name in part.files}
-        records = (at.time for name, at in self.listing.items() if _is_a_record(name, bulk))
-        last = max(records, default=0.0)
+        latest, records = max(self.generations, key=in_order, default=""), defaultdict(list)
+        for found in filter(None, map(_RECORD.fullmatch, self.listing)):
+            records[found[1] or latest].append(self.listing[found[0]])
         for part in self.parts:
-            part.obstacle = part.obstacle or self._obstacle(part, last)
-        return max([last, *(at.time for part in self.parts for at in part.content.values())])
+            part.obstacle = part.obstacle or self._obstacle(part, records[part.generation])
+        ours = chain(*records.values(), *(part.content.values() for part in self.parts))
+        return max((each.time for each in ours), default=0.0)
 
-    def _obstacle(self, part: Part, last_record: float) -> str | None:
+    def _obstacle(self, part: Part, records: list[Stored]) -> str | None:
         files = {name: at for name, at in part.content.items() if not _DRAFT.fullmatch(name)}
         if link := next((name for name, at in part.files.items() if not at.is_plain), None):
             return f"It holds a link, {link}, which no job stores."
@@ -128,7 +137,9 @@ class Folder:
             return self._stranger_in_a_series(part, files)
         if part.kind not in ARE_MARKED:
             return None
-        if late := [name for name, at in files.items() if at.time > last_record + _LAST_WRITES]:
+        time = max((each.time for each in records), default=0.0) + _LAST_WRITES
+        arrived = max((each.arrived for each in records), default=0.0) + _LAST_WRITES
+        if late := [name for name, at in files.items() if at.time > time or at.arrived > arrived]:
             return f"{late[0]} was written there after the task had ended."
         for report in self.reports:
             is_its_report = str(report.output_uri).endswith(f"/{self.key}/{part.path}")
@@ -160,6 +171,7 @@ def destinations(names: Iterable[str]) -> Iterator[str]:
             yield f"{folder}/{found[1] or ''}".strip("/")
 
 
-def _is_a_record(name: str, bulk: set[str]) -> bool:
-    is_named = name in (paths.JOBS, paths.ACTIVITY) or name.startswith(f"{paths.TURNS}/")
-    return is_named or (name not in bulk and bool(_OF_A_GENERATION.match(name)))
+def in_order(generation: str) -> tuple[int, ...]:
+    with suppress(ValueError):
+        return tuple(map(int, generation.split("-")))
+    return ()

@@ -8,8 +8,8 @@ from airflow_mltrain.launcher.checkpoints.snapshots import parse
 from airflow_mltrain.launcher.protocol import paths
 from airflow_mltrain.launcher.protocol.successes import Listed, Success
 from airflow_mltrain.lifecycle.cache.formats import Entry
+from airflow_mltrain.model.naming import KEY
 
-from .parts import KEY
 from .storages import Storage, in_threads
 
 _SUCCESSES, _CACHE = (folder("").rstrip("/") for folder in (paths.successes, paths.cache))

@@ -7,13 +7,12 @@ from typing import Literal
 from airflow_mltrain.launcher.checkpoints.snapshots import FOLDER, FOLDER_OF_VERSION_1
 from airflow_mltrain.launcher.protocol import paths
 from airflow_mltrain.launcher.protocol.staging import MARKER
+from airflow_mltrain.model.naming import GENERATION, KEY
 
 from .storages import Listing
 
 Kind = Literal["code", "logs", "snapshots", "failed output", "output"]
 
-KEY = r"[a-z][a-z0-9-]*-[a-z2-7]{16}"
-GENERATION = r"\d{8}-\d{6}-\d{6}-\d+-\d+"
 GOING = b'{"version": 1, "unfinished": [], "paths": [""], "removed_by": "mltrain clean"}'
 """A stage's marker, so that no task takes what is left of an output for an input."""
 ARE_MARKED = ("failed output", "output")

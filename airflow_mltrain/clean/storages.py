@@ -23,6 +23,8 @@ class Stored(NamedTuple):
     time: float
     is_plain: bool = True
     """False for a link, or for anything else that is no regular file."""
+    arrived: float = 0.0
+    """On a disk, where a file that is moved or copied may keep its `time`."""
 
 
 Listing = dict[str, Stored]
@@ -45,7 +47,8 @@ class _Disk(Disk):
                     continue
                 with gone:
                     at = entry.stat(follow_symlinks=False)
-                    yield prefix + entry.name, Stored(at.st_size, at.st_mtime, S_ISREG(at.st_mode))
+                    stored = Stored(at.st_size, at.st_mtime, S_ISREG(at.st_mode), at.st_ctime)
+                    yield prefix + entry.name, stored
 
 
 class _Bucket(Bucket):

@@ -1,7 +1,6 @@
 """Whose a task is, and whether it may still need its work. Its folder's age alone cannot tell."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +13,7 @@ from airflow_mltrain.model.errors import Refused, TrainingFailed, Unavailable
 from airflow_mltrain.model.status import JobStatus
 from airflow_mltrain.model.urls import parse_url
 
-from .folder import Folder
+from .folder import Folder, in_order
 from .storages import same_for_all_spellings
 
 PROBLEMS = (Refused, Unavailable, TrainingFailed, StillPending)
@@ -35,14 +34,14 @@ class Task:
         turns = [each.turn.of_generation.token for each in folders if each.turn]
         listed = [token for each in folders for token in each.generations]
         tokens = [*listed, *turns, *(job.generation for job in self._jobs)]
-        self.generation = max(tokens, key=_in_order, default="")
+        self.generation = max(tokens, key=in_order, default="")
         """The latest."""
 
     @cached_property
     def note(self) -> TaskNote | None:
         """The latest. Of a `Train`'s copies, any that has retries left counts."""
         notes = [pair for each in self.folders for pair in each.notes.items()]
-        notes.sort(key=lambda pair: (_in_order(pair[0]), pair[1].has_retries_left))
+        notes.sort(key=lambda pair: (in_order(pair[0]), pair[1].has_retries_left))
         return notes[-1][1] if notes else None
 
     @cached_property
@@ -84,7 +83,7 @@ class Task:
     def _may_be_retried(self) -> bool:
         if self.note and any(self.generation in each.notes for each in self.folders):
             return self.note.has_retries_left
-        *_, max_tries, last_cleared_try = _in_order(self.generation) or (1, 0)
+        *_, max_tries, last_cleared_try = in_order(self.generation) or (1, 0)
         return max_tries > last_cleared_try
 
     @property
@@ -155,9 +154,3 @@ class Services:
             except Unavailable as error:
                 self._silent[backend] = error
         raise self._silent[backend].with_traceback(None)
-
-
-def _in_order(generation: str) -> tuple[int, ...]:
-    with suppress(ValueError):
-        return tuple(map(int, generation.split("-")))
-    return ()

@@ -13,11 +13,12 @@ from airflow_mltrain.launcher.protocol.staging import short_hash
 from airflow_mltrain.launcher.protocol.successes import Listed
 from airflow_mltrain.model import clock
 from airflow_mltrain.model.errors import BadArgument
+from airflow_mltrain.model.naming import KEY
 from airflow_mltrain.model.urls import is_under, parse_url
 
 from .folder import Folder
 from .indexes import Pointer
-from .parts import KEY, Part
+from .parts import Part
 from .storages import same_for_all_spellings
 from .tasks import Task
 

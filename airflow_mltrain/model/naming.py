@@ -16,7 +16,10 @@ LABELS_VERSION = "1"
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _READABLE_LENGTH = 24
-_JOB_NAME = re.compile(r"(?P<key>[a-z][a-z0-9-]*-[a-z2-7]{16})-(?P<sequence>[0-9]+)")
+KEY = r"[a-z][a-z0-9-]*-[a-z2-7]{16}"
+GENERATION = r"\d{8}-\d{6}-\d{6}-\d+-\d+"
+"""Patterns for the name of a task's folder, and of a generation's in that."""
+_JOB_NAME = re.compile(rf"(?P<key>{KEY})-(?P<sequence>[0-9]+)")
 
 
 def fingerprint(*values: object) -> str:

@@ -83,7 +83,7 @@ class Site:
 
 def days_later(days):
     now = clock.now
-    return mock.patch.object(clock, "now", lambda: now() + days * DAY)
+    return mock.patch.object(clock, "now", side_effect=lambda: now() + days * DAY)
 
 
 def cleaned(storage, after=40, errors=0, **arguments):

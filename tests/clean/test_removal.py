@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import time
 
 import pytest
 
@@ -109,12 +110,28 @@ def test_foreign_files_stay_and_so_does_a_part_that_holds_one(site, tmp_path):
     assert len(Folder(result["output_uri"]).read()) == 3
 
 
-def test_a_file_put_in_a_failed_output_later_keeps_it(site):
-    folder = site.fail()
+@pytest.mark.parametrize("then", ["nothing", "a clear", "a note beside it"])
+def test_a_file_put_in_a_failed_output_later_keeps_it(site, then):
+    folder = site.fail(instance := TaskInstance())
     site.age(1)
-    one(folder, "*/failed/*").write({"repaired.pt": b"mine"})
+    failed = one(folder, "*/failed/*").write({"repaired.pt": b"mine"})
+    if then == "a clear":
+        instance.clear()
+        site.train(instance)
+    elif then == "a note beside it":
+        (failed.path.parents[1] / "README.txt").write_text("Do not delete.")
 
     assert "repaired.pt was written there after" in reasons(site.clean())
+
+
+def test_so_does_an_old_file_that_is_moved_there(site, tmp_path, monkeypatch):
+    monkeypatch.setattr("airflow_mltrain.clean.folder._LAST_WRITES", 0.0)
+    (notes := tmp_path / "notes.txt").write_text("mine")
+    failed = one(site.fail(), "*/failed/*")
+    time.sleep(0.05)  # A file system's clock ticks slowly.
+    notes.rename(failed.path / notes.name)
+
+    assert "notes.txt was written there after" in reasons(site.clean())
 
 
 @pytest.mark.parametrize("how", ["checkpoint_uri", "output_uri", "input", "stage"])
@@ -204,7 +221,8 @@ def test_a_kill_at_any_file_leaves_nothing_that_passes_for_whole(site, tmp_path,
                 run(StageData(task_id="stage", source=output.url, destination=str(tmp_path / "to")))
 
     assert len(kills) > 10
-    assert not (output.path.exists() or series.path.exists())
+    assert not output.path.exists()
+    assert not series.path.exists()
 
 
 def test_one_failure_does_not_hide_the_rest_and_sets_the_exit_code(site, mltrain, monkeypatch):

@@ -49,8 +49,8 @@ def test_a_live_job_loses_nothing_and_then_only_small_records_stay(
     assert "is running" in reasons(live)
 
     trainer.signal("end")
+    sensor = {"operator": "WaitForTask", "task_id": "wait", "poll_interval": 0.2}
     with pytest.raises((ReleaseRaised, TrainingFailed), match="exit_code"):
-        sensor = {"operator": "WaitForTask", "task_id": "wait", "poll_interval": 0.2}
         run(TaskInstance(), {**sensor, "job": handle})
     if names_no_deployment:
         assert "--adopt" in reasons(cleaned(place, **SOON))
