@@ -92,7 +92,7 @@ def test_every_rank_fetches_inputs_and_checkpoint_while_the_index_waits(task, st
         (["-r pins.txt"], {}, 1),
         (["alpha"], {"PIP_CONSTRAINT": "pins.txt"}, 1),
         (["${MLTRAIN_INPUT_DATA}"], {}, 3),
-        pytest.param(["-r ${MLTRAIN_RESUME_FROM}/pins.txt"], {}, 1, marks=pytest.mark.slow),
+        pytest.param(["-r ${MLTRAIN_RESUME_FROM}/step-1/pins.txt"], {}, 1, marks=pytest.mark.slow),
     ],
 )
 def test_a_requirement_waits_for_what_it_names(task, start, web, lines, env, says):

@@ -414,11 +414,29 @@ def test_an_image_with_uv_and_no_pip_keeps_its_packages(node, installer):
     write(node.site, {"no-pip.pth": hides})
     other = node.serve(wheel("trainer", 9))
     # Where uv only stands for a pip that is missing, its own settings count.
-    env = {"UV_INDEX_URL": (other if installer == "uv" else node.index).url}
+    env = {"UV_INDEX_URL": node.index.url, "PIP_INDEX_URL": other.url}
 
     node.log = node.start(installer, ["trainer"], env=env).succeeds().log
 
     assert (node.news(), other.asked) == ({"trainer": "1"}, [])
+
+
+@uv_first
+def test_a_relative_path_in_a_pip_conf_starts_at_the_code(node, installer):
+    write(node.folder / "home", {".pip/pip.conf": "[global]\nfind-links = wheels\n"})
+    code = at(write(node.folder / "code", under("wheels", wheel("alpha", 9))))
+
+    news = node.install(installer, ["alpha"], code=code, env={"PIP_CONFIG_FILE": ""})
+
+    assert news == {"alpha": "9"}
+
+
+def test_a_library_with_only_a_setup_py_is_built_by_pip(node):
+    code = at(write(node.folder / "code", {"lib/setup.py": "raise SystemExit(1)"}))
+
+    run = node.start("uv", ["./lib"], code=code).fails("setup_failed")
+
+    assert "pip installs them instead, because lib may need the image's packages" in run.log
 
 
 @pytest.mark.parametrize("writes_none", ["", "1"])

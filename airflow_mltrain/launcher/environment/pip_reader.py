@@ -7,7 +7,6 @@ requirements. It has no public way to tell of them, so whatever goes wrong leave
 from __future__ import annotations
 
 import importlib
-import importlib.util
 import json
 import os
 import re
@@ -114,26 +113,9 @@ def _variables(options: Any) -> dict[str, str]:
     return found
 
 
-def _without_pip(listing: str) -> dict[str, Any]:
-    """Only pip's variables can be told, and uv reads the requirements itself."""
-
-    def words(name: str) -> list[str]:
-        return os.getenv(f"PIP_{name}", "").lower().split()
-
-    is_offline = bool({"1", "y", "yes", "t", "true", "on"}.intersection(words("NO_INDEX")))
-    flags = [f"--constraint={file}" for file in os.getenv("PIP_CONSTRAINT", "").split()]
-    variables = {f"UV_{n}": os.getenv(f"PIP_{n}", "") for n in ("INDEX_URL", "EXTRA_INDEX_URL")}
-    return {
-        "links": os.getenv("PIP_FIND_LINKS", "").split(),
-        "trusted": words("TRUSTED_HOST"),
-        "flags": [*flags, *["--no-index"] * is_offline, f"--requirement={listing}"],
-        "variables": {name: value for name, value in variables.items() if value},
-    }
-
-
 if __name__ == "__main__":
     try:
-        answer = (_ask_pip if importlib.util.find_spec("pip") else _without_pip)(sys.argv[2])
+        answer = _ask_pip(sys.argv[2])
     except _OnlyPip as what:
         answer = {"objection": f"uv has no match for {what}"}
     except (Exception, SystemExit) as error:  # Its text may hold a password.

@@ -133,7 +133,7 @@ class Python:
         if base["has_pip"] or base["has_ensurepip"]:
             pip = [python, "-m", "pip", "install", "--disable-pip-version-check", "--no-input"]
             pip += ["--progress-bar=off", "--no-warn-script-location", "--no-user"]
-        uses_uv = self._plan.installer == "uv"
+        uses_uv = self._plan.installer == "uv" and bool(pip)
         log.say(f"Installing the requirements{' with uv' * uses_uv}.")
         if uses_uv:
             from .uv import LeftToPip, Uv
@@ -141,8 +141,6 @@ class Python:
             try:
                 Uv(self._node, wanted, python, pip).install(site)
             except LeftToPip as why:
-                if not pip:
-                    raise _no_pip(base, f", and {why}") from None
                 log.say(f"pip installs them instead, because {why}.")
                 self._create(base, folder)
                 self._install_with_pip(base, pip)
@@ -166,7 +164,8 @@ class Python:
         from .stand_ins import standing_in
 
         if not (uv := shutil.which("uv", path=self._env.get("PATH"))):
-            raise _no_pip(base)
+            message = f"{base['executable']} has no pip. Add pip or the requirements to the image."
+            raise Failure("setup_failed", message, retryable=False)
         wanted = self._requirements
         install = [uv, "pip", "install", "--python", python, "-r", wanted.listing]
         # uv would reuse what it once built from this path.
@@ -177,11 +176,6 @@ class Python:
     def _run(self, what: str, command: list[str]) -> None:
         if (ending := self._requirements.run(command)).code:
             raise ending.failure("setup_failed", what)
-
-
-def _no_pip(base: dict[str, Any], more: str = "") -> Failure:
-    message = f"{base['executable']} has no pip{more}. Add pip or the requirements to the image."
-    return Failure("setup_failed", message, retryable=False)
 
 
 def _inherit_scripts(scripts: str, python: str) -> None:

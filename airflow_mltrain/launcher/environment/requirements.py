@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import configparser
 import os
 import re
+import sys
 from contextlib import suppress
 from typing import Iterator, Mapping, Sequence
 from urllib.parse import unquote
@@ -49,7 +51,7 @@ class Requirements:
         """Whether the same `key` means the same packages."""
         self.has_source_archives = False
         self.working = folder or os.getcwd()
-        self.names_code = any(_is_relative(*each) for each in env.items())
+        self.names_code = any(_is_relative(*each) for each in (*env.items(), *_configured(env)))
         """Whether pip may read in the working directory."""
         self.names_data = False
         """Whether it may read an input or the checkpoint."""
@@ -162,6 +164,20 @@ class Requirements:
                     if is_source or name.endswith(".whl"):
                         status = os.stat(os.path.join(place, name))
                         self.key.append((name, status.st_size, status.st_mtime_ns))
+
+
+def _configured(env: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """What pip's own files set, as its variables. Asking pip would take half a second."""
+    home = env.get("HOME", "")
+    folders = ["/etc", sys.prefix, f"{home}/.pip"]
+    for each in (env.get("XDG_CONFIG_HOME", f"{home}/.config"), env.get("XDG_CONFIG_DIRS")):
+        folders += [f"{at}/pip" for at in (each or "/etc/xdg").split(os.pathsep)]
+    for path in (*(f"{at}/pip.conf" for at in folders), env.get("PIP_CONFIG_FILE", "")):
+        with suppress(configparser.Error, UnicodeError):  # pip says what is wrong with it.
+            (parser := configparser.RawConfigParser()).read(path)
+            for section in parser.values():
+                for key, value in section.items():
+                    yield f"PIP_{key.strip('-').upper().replace('-', '_')}", value
 
 
 def _is_relative(variable: str, value: str) -> bool:

@@ -43,6 +43,11 @@ class Uv:
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def _install(self, site: str) -> None:
+        for library in self._wanted.libraries:
+            # uv would build it apart, where a `setup.py` does not find the image's PyTorch.
+            if not (library.endswith(".whl") or os.path.isfile(f"{library}/pyproject.toml")):
+                name = os.path.basename(library)
+                raise LeftToPip(f"{name} may need the image's packages for its build")
         node, asked = self._node, self._ask_pip()
         sources = list(_sources(asked, self._wanted.working))
         command = [self._in_the_image() or self._from_pip(sources, asked["trusted"])]
@@ -50,9 +55,9 @@ class Uv:
         command += [f"--allow-insecure-host={host}" for host in asked["trusted"]]
         command.append(f"--cache-dir={self._folder}/cache")
         files = {
-            "requirement": [*sources, *asked.get("requirements", ())],
-            "constraint": asked.get("constraints"),
-            "build-constraint": asked.get("build_constraints"),
+            "requirement": [*sources, *asked["requirements"]],
+            "constraint": asked["constraints"],
+            "build-constraint": asked["build_constraints"],
         }
         command += [f"--{name}={self._file(name, lines)}" for name, lines in files.items() if lines]
         env = {name: value for name, value in self._wanted.env.items() if name[:3] != "UV_"}
@@ -87,7 +92,7 @@ class Uv:
         options = ["--no-deps", "--no-compile", "--only-binary=:all:", "--retries=1"]
         options += [f"--target={self._folder}/tool", "-r", self._file("tool", lines)]
         # Silent, since an error here would read as if a requirement had failed.
-        if not self._pip or self._wanted.run(self._pip + options, output=subprocess.DEVNULL).code:
+        if self._wanted.run(self._pip + options, output=subprocess.DEVNULL).code:
             raise LeftToPip(f"neither the image nor pip's indexes gave {wish}")
         return f"{self._folder}/tool/bin/uv"
 
@@ -110,8 +115,7 @@ def _sources(asked: dict[str, Any], working: str) -> Iterator[str]:
             elif os.path.exists(path := os.path.join(working, named.path)):
                 yield Path(os.path.abspath(path)).as_uri()
 
-    if "indexes" in asked:
-        first, *others = [*urls(asked["indexes"])] or [""]
-        yield f"--index-url {first}" if first else "--no-index"
-        yield from (f"--extra-index-url {url}" for url in others)
+    first, *others = [*urls(asked["indexes"])] or [""]
+    yield f"--index-url {first}" if first else "--no-index"
+    yield from (f"--extra-index-url {url}" for url in others)
     yield from (f"--find-links {url}" for url in urls(asked["links"]))
