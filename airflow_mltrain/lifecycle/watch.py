@@ -232,7 +232,9 @@ class JobWatch(Wait):
             self.cancel_reason = stop or self.cancel_reason
         else:
             self._summary.read()
-            self._referee.after_a_success(self.handle, self._summary.furthest)
+            metrics = ending.report.metrics if ending.report else {}
+            reached = replace(self._summary.furthest, metrics=metrics)
+            self._referee.after_a_success(self.handle, reached)
 
     def _queued_since(self, status: JobStatus) -> float | None:
         """The default limit must not fail a sweep whose trials only take turns."""

@@ -70,7 +70,9 @@ def choose_trial(
     if not scored:
         names = sorted({name for trial in trials for name in trial["metrics"]})
         raise BadArgument(
-            "metric", metric, f"has no finite value in any trial. They report {names}."
+            "metric",
+            metric,
+            f"has no finite value in any trial that succeeded. They report {names}.",
         )
     if mode is None:
         extreme = "highest" if choose is max else "lowest"

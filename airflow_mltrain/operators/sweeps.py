@@ -55,7 +55,8 @@ def check(spec: JobSpec, context: Context, route: "Route | None" = None) -> None
         return
     task = dag.task_dict.get(task.task_id, task)
     expanded = getattr(getattr(task, "expand_input", None), "value", None)
-    if isinstance(expanded, dict) and "storage" in expanded:
+    items = expanded if isinstance(expanded, list) else [expanded]
+    if any(isinstance(each, dict) and "storage" in each for each in items):
         fault = "compares the trials in their storage, and each has another."
         raise BadArgument("early_stop", metric, fault, "Move storage= to .partial().")
     for other in _skipped_with(task, task.get_closest_mapped_task_group(), set()):

@@ -146,6 +146,47 @@ def test_a_model_that_may_go_on_from_other_work_is_not_cached(nightly):
     assert "may have resumed a checkpoint of other settings" in nightly.log
 
 
+@pytest.mark.parametrize(
+    ("fix", "is_cached"), [("nothing", True), ("env", True), ("setup", False), ("data", False)]
+)
+def test_a_clear_after_a_failure_is_cached_unless_it_resumes_other_work(
+    nightly, lake, tmp_path, fix, is_cached
+):
+    command = f'echo 1 >> "$MLTRAIN_CHECKPOINT_DIR/state"; [ -f {tmp_path}/mended ] && {COPIES}'
+    arguments = {"command": command, "checkpoint_marker": "state"}
+    with pytest.raises(TrainingFailed):
+        nightly.run(**arguments)
+    (tmp_path / "mended").touch()
+    arguments |= {"env": {"env": {"SEED": 2}}, "setup": {"setup": "true"}}.get(fix, {})
+    if fix == "data":
+        lake.write({"a.csv": b"7"})
+    nightly.instance.clear()
+    nightly.again(**arguments)
+    assert ("Restored checkpoint" in nightly.log) == (fix != "env")
+
+    assert nightly.run(**arguments)["cached"] is is_cached
+
+
+def test_data_counts_also_where_it_lies_in_the_tasks_storage(nightly, lake):
+    lake.write({"runs/more.csv": b"3"})
+    arguments = {"storage": f"{lake.url}/runs"}
+    assert [nightly.run(**arguments)["cached"] for _ in range(2)] == [False, True]
+
+    lake.write({"runs/more.csv": b"4"})
+
+    assert not nightly.run(**arguments)["cached"]
+
+
+def test_a_hit_leaves_out_a_metric_that_another_pattern_read(nightly):
+    arguments = {"command": f"echo train 0.9 val 0.5; {COPIES}"}
+    nightly.run(**arguments, metric_patterns={"acc": r"train (\S+)", "val": r"val (\S+)"})
+
+    hit = nightly.run(**arguments, metric_patterns={"acc": r"val (\S+)", "val": r"val (\S+)"})
+
+    assert (hit["cached"], hit["metrics"]) == (True, {"val": 0.5})
+    assert "Its result has no 'acc' by that pattern" in nightly.log
+
+
 def test_data_that_changes_under_the_job_is_not_cached(nightly, lake):
     nightly.run(command=f"{COPIES}; printf 9 > {lake.path}/a.csv")
 

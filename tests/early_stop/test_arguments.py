@@ -71,6 +71,10 @@ def test_the_rungs_grow_by_what_is_kept():
             lambda: K8sTrainingJob.partial(**SHARED).expand(storage=["s3://one", "s3://two"]),
             "each has another",
         ),
+        (
+            lambda: K8sTrainingJob.partial(**SHARED).expand_kwargs([{"storage": "s3://one"}]),
+            "each has another",
+        ),
     ],
 )
 def test_what_cannot_work_is_refused(act, make, said):

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import pytest
 
+from airflow_mltrain.launcher.protocol.activity import Activity
 from airflow_mltrain.lifecycle.early_stop import halving
 from airflow_mltrain.lifecycle.early_stop.halving import Entry, Trial
 from airflow_mltrain.lifecycle.early_stop.ledger import Ledger
@@ -74,6 +75,22 @@ def test_no_trial_is_stopped_for_one_that_has_failed():
     sweep.end(0, None)
 
     assert (sweep.goes_on(1, 5), sweep.goes_on(2, 4)) == (True, False)
+
+
+@pytest.mark.parametrize("fate", ["fails", "is NaN at a rung", "is NaN at its end"])
+def test_the_best_trial_that_is_left_goes_on_after_the_leader_is_lost(fate):
+    sweep = Sweep()
+    sweep.goes_on(0, 1)
+    sweep.goes_on(1, 9)
+    if fate == "fails":
+        sweep.end(1, None)
+    elif fate == "is NaN at a rung":
+        sweep.goes_on(1, 9, NAN)
+    else:
+        reached = Activity(metrics={"score": NAN}, reports=5)
+        sweep.entries += halving.at_a_success(sweep.rule, sweep.entries, sweep.trial(1), reached)
+
+    assert (sweep.goes_on(2, 5), sweep.goes_on(3, 4)) == (True, False)
 
 
 def test_no_trial_is_stopped_at_what_was_anothers_last_report():

@@ -2,6 +2,7 @@
 
 import hashlib
 import posixpath
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from airflow_mltrain.launcher.protocol.plan import Staged
 from airflow_mltrain.launcher.protocol.selection import Selection
 from airflow_mltrain.model.errors import Refused
 from airflow_mltrain.model.inputs import InputOptions
-from airflow_mltrain.model.naming import fingerprint
+from airflow_mltrain.model.naming import KEY, fingerprint
 from airflow_mltrain.model.spec import WRITTEN, JobSpec
 from airflow_mltrain.model.units import show_size
 from airflow_mltrain.model.urls import Url
@@ -21,6 +22,7 @@ from airflow_mltrain.storage.staging.survey import NothingThere, open_source, su
 from ..places import as_on_node, open_place
 
 WHOLE = InputOptions(Selection())
+_IN_A_STORAGE = re.compile(rf"/?({KEY}|mltrain-(successes|cache|sweeps))/")
 
 
 class Data(NamedTuple):
@@ -56,10 +58,8 @@ def look(
         if options.optional:
             return ABSENT
         raise
-    # The task's own files may lie among them, and change with every run.
-    ours = [as_on_node(spec, each) for name in WRITTEN if (each := getattr(spec, name))]
-    ours = [each for each in ours if each.is_within(place.url) and each != place.url]
-    files = [it for it in found if not any(map((place.url / it.name).is_within, ours))]
+    written = _written_in(spec, place.url)
+    files = [it for it in found if not _is_of_a_task(place.url / it.name, written)]
     digests = dict(_staged_digests(place, staged, spec.task.run))
     content = (
         (each.name or url.name, each.size or 0, digests.get(_as_written(place, each), each.version))
@@ -69,7 +69,25 @@ def look(
         raise Refused(f"The listing of {url} gives no versions.")
     writes = fingerprint(sorted((each.name, each.version, each.written) for each in files))
     sizes = [each.size or 0 for each in files]
-    return Data(staging.fingerprint(content), writes, staging.shape(sizes), sizes)
+    # A launcher leaves out those places whole.
+    apart = (it for it in files if not any(map((place.url / it.name).is_within, written.values())))
+    shape = staging.shape([each.size or 0 for each in apart])
+    return Data(staging.fingerprint(content), writes, shape, sizes)
+
+
+def _written_in(spec: JobSpec, place: Url) -> dict[str, Url]:
+    """The task's own places may lie in an input, and change with every run."""
+    ours = {name: as_on_node(spec, each) for name in WRITTEN if (each := getattr(spec, name))}
+    return {name: url for name, url in ours.items() if url.is_within(place) and url != place}
+
+
+def _is_of_a_task(file: Url, written: dict[str, Url]) -> bool:
+    """A `storage` may also hold the user's data."""
+    return any(
+        name != "storage" or _IN_A_STORAGE.match(file.path[len(place.path) :])
+        for name, place in written.items()
+        if file.is_within(place)
+    )
 
 
 def _as_written(place: Destination, file: File) -> tuple[str, str]:

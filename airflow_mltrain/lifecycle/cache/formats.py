@@ -51,6 +51,8 @@ class Entry(Format, frozen=True, kw_only=True):
     output: str = ""
     """The fingerprint of the files at the result's `output_uri`."""
     files: int = 0
+    patterns: dict[str, str] = {}
+    """The fingerprint of each of its `metric_patterns`."""
     curves: Json = {}
     rungs: dict[str, list[Rung]] = {}
     reports: int = 0

@@ -13,6 +13,7 @@ from airflow_mltrain.launcher.protocol.successes import Success
 from airflow_mltrain.model import clock
 from airflow_mltrain.model.errors import Refused, Unavailable
 from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.naming import fingerprint
 from airflow_mltrain.model.results import Result
 from airflow_mltrain.model.route import Route
 from airflow_mltrain.model.spec import JobSpec
@@ -24,11 +25,13 @@ from ..progress import Saving
 from ..refusal import without_a_job
 from . import rules, work
 from .formats import Entry, Hit, Work, key_of
+from .resuming import may_resume_other_work
 from .shelf import Shelf, load, store
 
 log = logging.getLogger(__name__)
 
 _MAY_RESUME = "Its job may have resumed a checkpoint of other settings or data."
+_FIGURES = ("metrics", "best_metrics", "metric_ranges")
 _ON_THE_PAGE = (
     *("output_uri", "metrics", "best_metrics", "warnings"),
     *("inputs", "env", "hyperparameters", "cost"),
@@ -56,9 +59,12 @@ def look_up(route: Route) -> Found | None:
             log.info("Only a task's first try looks in the cache, so this one trains.")
         elif (entry := _find(route, shelf, wanted)) and _hold(shelf, entry, spec):
             _note_use(shelf, entry, spec)
-            reached = Activity(rungs=entry.rungs, reports=entry.reports)
+            entry = _without_stale_metrics(entry, spec)
+            reached = Activity(
+                metrics=entry.result["metrics"], rungs=entry.rungs, reports=entry.reports
+            )
             return Found(*_answer(entry, spec), reached, had_jobs)
-        may_resume = had_jobs and (spec.resume_mode == "always" or spec.generation.is_retry)
+        may_resume = had_jobs and may_resume_other_work(shelf, spec, wanted)
         store(shelf.record, name, replace(wanted, doubt=_MAY_RESUME if may_resume else ""))
     except (Refused, Unavailable) as error:
         log.warning("Cache miss, and this training will not be cached. %s", error)
@@ -66,7 +72,7 @@ def look_up(route: Route) -> Found | None:
 
 
 def _find(route: Route, shelf: Shelf, wanted: Work) -> Entry | None:
-    _warn_of_tags(route)
+    _warn_of_unseen_code(route)
     if entry := shelf.entry(key_of(wanted.parts)):
         wanted_at = route.output_uri
         if wanted_at and is_all_local(route):
@@ -93,7 +99,9 @@ def _changed_output(shelf: Shelf, entry: Entry) -> str | None:
     return f"{same} Its output, {uri}, has been {'changed' if files else 'deleted'} since."
 
 
-def _warn_of_tags(route: Route) -> None:
+def _warn_of_unseen_code(route: Route) -> None:
+    if any(it.spec.backend == LOCAL and not it.spec.code for it in route.targets):
+        log.warning("The cache does not see a script on this machine. Give its folder as code=.")
     specs = [each.spec for each in route.targets if each.spec.backend != LOCAL]
     for image in sorted({it.image for it in specs if it.image and "@sha256:" not in it.image}):
         log.warning(
@@ -122,12 +130,25 @@ def _note_use(shelf: Shelf, entry: Entry, spec: JobSpec) -> None:
     shelf.set_latest(entry)
 
 
+def _without_stale_metrics(entry: Entry, spec: JobSpec) -> Entry:
+    """What another pattern read is not what this task means by that name."""
+    now = {name: fingerprint(pattern) for name, pattern in spec.metric_patterns.items()}
+    stale = {name for name, pattern in entry.patterns.items() if now.get(name, pattern) != pattern}
+
+    def fresh(values: Json) -> Json:
+        return {name: each for name, each in values.items() if name not in stale}
+
+    figures = {name: fresh(entry.result[name]) for name in _FIGURES}
+    curves = entry.curves and entry.curves | {"points": fresh(entry.curves["points"])}
+    return replace(entry, result=entry.result | figures, curves=curves, rungs=fresh(entry.rungs))
+
+
 def _answer(entry: Entry, spec: JobSpec) -> tuple[Json, Json]:
     earlier = Result.read(entry.result)
     saving = Saving(entry.run_id, earlier.node_seconds, earlier.cost)
     log.info("Cache hit. %s", saving)
     for name in sorted(spec.metric_patterns.keys() - earlier.metrics.keys()):
-        log.warning("Its result has no %r, which metric_patterns= names.", name)
+        log.warning("Its result has no %r by that pattern. Clear the task to train again.", name)
     result = replace(
         earlier,
         cached=True,

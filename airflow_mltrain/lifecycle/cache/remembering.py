@@ -13,6 +13,7 @@ from airflow_mltrain.model import clock
 from airflow_mltrain.model.errors import Refused, Unavailable
 from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.inputs import argument_of
+from airflow_mltrain.model.naming import fingerprint
 from airflow_mltrain.model.route import Route
 from airflow_mltrain.storage.staging.ends import Destination
 
@@ -21,6 +22,7 @@ from ..failover.sites import open_target
 from ..record import read_activity
 from . import work
 from .formats import Entry, Work, key_of
+from .resuming import success_in
 from .shelf import Shelf, load
 
 log = logging.getLogger(__name__)
@@ -43,6 +45,7 @@ def remember(route: Route, result: Json) -> None:
         generation=generation,
         finished=int(clock.now() * 1000),
         result=result,
+        patterns={name: fingerprint(it) for name, it in spec.metric_patterns.items()},
     )
     try:
         record = _record_of_its_target(route, result)
@@ -63,9 +66,8 @@ def _record_of_its_target(route: Route, result: Json) -> Destination:
 
 
 def _report(record: Destination, generation: str) -> Report:
-    with suppress(ValueError):
-        if (report := Report.from_json(record.load(paths.result(generation)) or b"")).succeeded:
-            return report
+    if report := success_in(record, generation):
+        return report
     raise Refused(f"Its job's report is not in {record.url}.")
 
 

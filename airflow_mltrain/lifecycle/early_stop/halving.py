@@ -70,7 +70,7 @@ def at_rungs(
         if (rule.metric, report) in decided:
             continue
         others = [it for it in counted if it.trial != trial.map_index and it.metric == rule.metric]
-        rivals = {it.trial: it.value for it in others if _is_decision_at(it, report)}
+        rivals = _values_at(others, report)
         place = 1 + sum(_is_better(rule, each, value) for each in rivals.values())
         is_behind = value is None or place > max(1, (len(rivals) + 1) * rule.keep + 1e-9)
         stops = is_behind and not is_spared and _may_stop(others, rivals, report)
@@ -85,7 +85,7 @@ def at_rungs(
 def at_the_end(
     rule: EarlyStop, entries: Sequence[Entry], trial: Trial, reports: int | None
 ) -> list[Entry]:
-    """`reports` is None for a job that has failed, and so may never give the sweep a model."""
+    """`reports` is None for a job that has failed or ended on NaN, and so gives no model."""
     event: Event = "failed" if reports is None else "finished"
     own = trial.own(entries)
     if not own or own[-1].event == event or (event == "failed" and trial.stop_in(own)):
@@ -98,7 +98,9 @@ def at_a_success(
 ) -> list[Entry]:
     """Nothing is left to stop, and later trials are still to be compared with it."""
     new = at_rungs(rule, entries, trial, reached.rungs.get(rule.metric, []), has_finished=True)
-    return new + at_the_end(rule, [*entries, *new], trial, reached.reports)
+    has_diverged = reached.metrics.get(rule.metric, 0) is None
+    reports = None if has_diverged else reached.reports
+    return new + at_the_end(rule, [*entries, *new], trial, reports)
 
 
 def may_be_stale(entries: Sequence[Entry], trial: Trial) -> set[int]:
@@ -123,8 +125,15 @@ def _counted(entries: Sequence[Entry]) -> list[Entry]:
     return [each for at, each in enumerate(entries) if at > cleared_at.get(each.trial, -1)]
 
 
-def _is_decision_at(entry: Entry, report: int) -> bool:
-    return entry.event in _DECISIONS and entry.report == report
+def _values_at(entries: Sequence[Entry], report: int) -> dict[int, float | None]:
+    """A trial that has since failed or turned NaN ranks last."""
+    decisions = [each for each in entries if each.event in _DECISIONS]
+    latest = {each.trial: each.event for each in entries}
+    furthest = {each.trial: each.value for each in decisions}
+    lost = {trial for trial in furthest if latest[trial] == "failed" or furthest[trial] is None}
+    return {
+        it.trial: None if it.trial in lost else it.value for it in decisions if it.report == report
+    }
 
 
 def _is_better(rule: EarlyStop, one: float | None, other: float | None) -> bool:

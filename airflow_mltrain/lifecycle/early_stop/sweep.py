@@ -120,6 +120,8 @@ def enter_cached(spec: JobSpec, open_store: Callable[[], Store], reached: Activi
     """Or the trials that it beat in an earlier run would now go on with no rival."""
     rule, trial = spec.early_stop, halving.Trial(spec.task.map_index, spec.generation)
     assert rule
+    if rule.after not in dict(reached.rungs.get(rule.metric, ())):
+        log.warning("%s Its training has no value at report %d.", NOT_COMPARED, rule.after)
     decide = partial(halving.at_a_success, rule, trial=trial, reached=reached)
     try:
         persist(lambda: Ledger(_folder_in(open_store(), spec)).add(decide))
