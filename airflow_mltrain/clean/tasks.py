@@ -138,7 +138,7 @@ class Services:
                 is_known = any(each.turn for each in task.folders)
                 return None if is_known else "It does not say where it ran. Give that connection."
             live = self._live_at(service).get(task.key)
-        return live and f"Its job {live.job.identity.name} is {live.state}."
+        return f"Its job {live.job.identity.name} is {live.state}." if live else None
 
     def _live_at(self, service: Service) -> dict[str, JobStatus]:
         if (name := repr(service)) not in self._live:

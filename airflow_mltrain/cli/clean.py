@@ -1,6 +1,7 @@
 """`mltrain clean`."""
 
 from argparse import Namespace
+from typing import Any
 
 from airflow_mltrain.clean import Holding, clean
 from airflow_mltrain.model.units import show_size
@@ -14,8 +15,9 @@ _TOTALS = {"found": "can go", "done": "removed", "kept": "kept", "failed": "fail
 
 def run(options: Namespace, console: Console) -> Exit:
     names = ("older_than", "delete", "outputs", "adopt", "storage_conn_id", "conn_id")
-    given = {name: getattr(options, name) for name in names}
-    cleaning = clean(options.storage, **given, **services.where(options))
+    given: dict[str, Any] = {name: getattr(options, name) for name in names}
+    given |= services.where(options)
+    cleaning = clean(options.storage, **given)
     console.answer(cleaning.to_json(), table(list(map(_row, cleaning.holdings))))
     for line in (*cleaning.skipped, *(f"mltrain: {error}" for error in cleaning.errors)):
         console.note(line)
