@@ -22,7 +22,7 @@ def clean_up(params=None):
         log.info("%s", line)
     if cleaning.errors:
         raise RuntimeError("\n".join(cleaning.errors))
-    sizes = Counter()
+    sizes: Counter[str] = Counter()
     for each in cleaning.holdings:
         sizes[each.outcome] += each.bytes
     return dict(sizes)

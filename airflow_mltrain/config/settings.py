@@ -1,9 +1,7 @@
 """The `[mltrain]` section of Airflow's configuration."""
 
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
-
-from airflow_mltrain.model.errors import BadArgument
+from typing import Any, NamedTuple
 
 SECTION = "mltrain"
 
@@ -71,14 +69,6 @@ def get(name: str) -> str:
 
 def deployment() -> str:
     return get("deployment") or airflow_option("api", "base_url").rstrip("/") or "airflow"
-
-
-def installer(default: Literal["pip", "uv"]) -> Literal["pip", "uv"]:
-    name = get("installer").strip().lower() or default
-    if name not in ("pip", "uv"):
-        fix = "Write uv or pip, or leave it empty."
-        raise BadArgument("[mltrain] installer", get("installer"), "is not known.", fix)
-    return "uv" if name == "uv" else "pip"
 
 
 def local_root() -> Path:

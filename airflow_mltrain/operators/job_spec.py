@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from airflow_mltrain.config import settings
 from airflow_mltrain.config.connections import LOCAL
@@ -45,7 +45,7 @@ def build(
     values["launcher"] = _uses_launcher(given)
     if values["launcher"]:
         values.update(storage_of(given, backend))
-        values.update(ship(given), installer=settings.installer("pip"))
+        values.update(ship(given), installer=installer("pip"))
     if price := given.get("price_per_hour"):
         values["price"] = Price.fixed(price)
     for name in ("output_uri", "checkpoint_uri"):
@@ -54,6 +54,14 @@ def build(
     spec = JobSpec(task=task, generation=generation, backend=backend, **values)
     _check(spec)
     return spec
+
+
+def installer(default: Literal["pip", "uv"]) -> Literal["pip", "uv"]:
+    name = (given := settings.get("installer")).strip().lower() or default
+    if name not in ("pip", "uv"):
+        fix = "Write uv or pip, or leave it empty."
+        raise BadArgument("[mltrain] installer", given, "is not known.", fix)
+    return "uv" if name == "uv" else "pip"
 
 
 def log_no_effect(cloud_only: Sequence[str]) -> None:

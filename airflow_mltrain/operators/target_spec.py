@@ -9,7 +9,6 @@ from typing import Any
 from airflow.sdk import Context
 
 from airflow_mltrain import backends
-from airflow_mltrain.config import settings
 from airflow_mltrain.config.connections import LOCAL
 from airflow_mltrain.model.errors import BadArgument
 from airflow_mltrain.model.money import Price
@@ -58,7 +57,7 @@ class TargetBuilder:
                 target=name,
                 wanted_gpu=chosen.get("gpu_type"),
                 wants_spot=chosen.get("spot"),
-                installer=settings.installer("uv"),
+                installer=job_spec.installer("uv"),
                 is_strict=not self._is_overridden,
             )
             strictness.check_variables(spec)

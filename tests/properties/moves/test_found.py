@@ -81,11 +81,11 @@ def test_a_job_that_enters_just_as_its_gate_is_closed_trains_to_its_end(story):
 
 
 def test_a_worker_whose_lease_the_winner_of_a_race_has_ended_takes_the_result(story):
-    story("unseen+us | retry, up_to_write 0 2, step 0 1, double, prevail 0, prevail 0")
+    story("unseen+us | retry, up_to_write 0 3, step 0 1, double, prevail 0, prevail 0")
 
 
 def test_a_lease_whose_worker_died_before_the_turn_was_written_has_no_node(story):
-    played = story("unseen+us | retry, up_to_write 0 2, step 0 1, crash 0, relist 1 1")
+    played = story("unseen+us | retry, up_to_write 0 3, step 0 1, crash 0, relist 1 1")
     assert played.counts["empty leases left to expire"] == 1
 
 
