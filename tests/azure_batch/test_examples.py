@@ -20,6 +20,7 @@ def score(result):
     return digits.score(Store(parse_url("output", result["output_uri"]), None).read("model.joblib"))
 
 
+@pytest.mark.slow
 def test_the_demo_trains_with_only_the_connection_and_the_storage_changed(
     azure_batch, azurite, batch_storage, run_example
 ):

@@ -49,6 +49,7 @@ def cloud(azure_management, azure_batch, azurite, batch_storage):
                 blobs.delete_container(name)
 
 
+@pytest.mark.slow
 def test_the_example_goes_from_no_account_to_a_model_and_leaves_nothing_billing(
     run_example, cloud, azure_management, azure_batch, azurite, tmp_path
 ):

@@ -154,6 +154,7 @@ def test_of_waiters_that_race_each_decides_from_all_before_it(request, server):
     assert len(entries) == 20
 
 
+@pytest.mark.slow
 def test_a_decision_among_a_thousand_takes_about_twenty_requests(tmp_path):
     class Counted(Store):
         reads = 0

@@ -5,6 +5,7 @@ import re
 import textwrap
 import uuid
 
+import pytest
 from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
 from airflow.sdk import DAG
 from kubernetes.client import ApiClient
@@ -58,6 +59,7 @@ def their_pod(template):
     return ApiClient().sanitize_for_serialization(pod)["spec"]
 
 
+@pytest.mark.slow
 def test_the_example_trains_under_the_cluster_policy_and_its_job_is_complete(
     kubernetes, monkeypatch, new_airflow, tmp_path
 ):

@@ -20,6 +20,7 @@ from tests.support.tasks import TaskInstance, is_final
 OWNED = ("pods", "configmaps", "secrets", "services", "resourceclaimtemplates", "resourceclaims")
 
 
+@pytest.mark.slow
 def test_the_example_dag_trains_the_demo_model(kubernetes_harness, run_example, s3, monkeypatch):
     monkeypatch.setenv("AIRFLOW_CONN_AWS_DEFAULT", json.dumps(s3.connection))
     bucket = s3.new_bucket()

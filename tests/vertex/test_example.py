@@ -1,10 +1,13 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support import digits
 from tests.support.servers import REPOSITORY
 
 
+@pytest.mark.slow
 def test_the_demo_model_trains_through_the_stand_in(vertex, run_example):
     done = run_example("vertex_training.py", conf={"storage": vertex.bucket})
 
