@@ -18,8 +18,8 @@ saved = pathlib.Path(os.environ["MLTRAIN_CHECKPOINT_DIR"], "state")
 steps = range(11, 21) if saved.exists() else range(1, 11)
 for step in steps:
     report(step=step, loss=1 / step)
+saved.write_text(str(step))
 if steps[0] == 1:
-    saved.write_text("10")
     wait_for("never")
 """
 SHAPES = {
@@ -57,6 +57,7 @@ with dag("resumes"):
     K8sTrainingJob(
         task_id="train",
         command=command(RESUMES),
+        checkpoint_marker="state",
         inputs={"data": "data/digits"},
         storage="s3://mltrain/runs",
         deferrable=True,
