@@ -18,14 +18,13 @@ from airflow_mltrain.lifecycle.previous import Choice
 from airflow_mltrain.lifecycle.record import JobList, read_activity
 from airflow_mltrain.lifecycle.task_note import TaskNote
 from airflow_mltrain.model.formats import Format, OtherVersion, Unreadable
-from airflow_mltrain.model.naming import GENERATION
+from airflow_mltrain.model.naming import GENERATION, generations_in
 
 from .parts import ARE_MARKED, GOING, Part, parts_of
 from .storages import Storage, Stored
 
 F = TypeVar("F", bound=Format)
 
-_OF_A_GENERATION = re.compile(rf"({GENERATION})/")
 _RESULT = re.compile(rf"{GENERATION}/result(-[\w-]+)?\.json")
 _RECORD = re.compile(
     rf"({GENERATION})/(?:(?:result|metrics|task|previous|work|hit)(?:-[\w-]+)?\.jsonl?"
@@ -46,9 +45,7 @@ class Folder:
         self.doubt: str | None = None
         """Why its records cannot be trusted."""
         self.is_of_a_later_release = False
-        self.generations = {
-            found[1] for found in map(_OF_A_GENERATION.match, self.listing) if found
-        }
+        self.generations = generations_in(self.listing)
         self.notes = self._of_each_generation(TaskNote, map(paths.task_note, self.generations))
         self.hits = self._of_each_generation(Hit, map(paths.hit, self.generations))
         self.choices = self._of_each_generation(Choice, map(paths.previous, self.generations))

@@ -19,8 +19,7 @@ def why_kept(lease: EndedLease, terms: Terms, survey: Survey) -> str | None:
         if task:
             may_go_on = not task.has_ended
         else:
-            has_retries = generation.try_number <= generation.max_tries
-            may_go_on = has_retries and last.state is not State.SUCCEEDED
+            may_go_on = generation.has_retries_left and last.state is not State.SUCCEEDED
         if may_go_on and clock.now() < until:
             return f"Its task {key} may be waiting for a retry. It stays until {clock.show(until)}."
     return None

@@ -50,7 +50,7 @@ class TaskNote(Format, frozen=True, kw_only=True):
             task_id=task.task_id,
             run_id=task.run_id,
             map_index=task.map_index,
-            has_retries_left=spec.generation.try_number <= spec.generation.max_tries,
+            has_retries_left=spec.generation.has_retries_left,
             reads=_stored([url for it in specs for url in (it.code, *it.inputs.values())]),
             writes=_stored([url for it in writers for url in (it.output_uri, it.checkpoint_uri)]),
             home=str(route.record) if route else None,

@@ -224,8 +224,9 @@ class JobWatch(Wait):
         return self._referee.while_live(self.handle, reached, self.is_in_triggerer)
 
     def _tell_the_sweep(self, ending: Ending) -> None:
-        failure = self._failure(ending)
-        if not self._referee or (failure and failure.reason is Reason.STOPPED):
+        if not self._referee:
+            return
+        if (failure := self._failure(ending)) and failure.reason is Reason.STOPPED:
             return
         if failure:
             stop = self._referee.after_a_failure(self.handle, failure.reason, self.is_in_triggerer)

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import astuple, dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Self
@@ -91,6 +91,10 @@ class Generation:
         """The generation's folder in storage. Retries agree on it even if the job is forgotten."""
         started = _EPOCH + timedelta(microseconds=self.run_started)
         return f"{started:%Y%m%d-%H%M%S-%f}-{self.max_tries}-{self._last_cleared_try}"
+
+    @property
+    def has_retries_left(self) -> bool:
+        return self.try_number <= self.max_tries
 
     @property
     def is_retry(self) -> bool:
@@ -199,3 +203,8 @@ def is_ours(name: str, labels: Mapping[str, str]) -> bool:
     """False for a copy that someone made under another name, with only some of our labels."""
     is_later = KEY_LABEL in labels and labels.get(VERSION_LABEL) not in (None, LABELS_VERSION)
     return is_later or is_job_name(name) or not JobIdentity.read(name, labels).unreadable
+
+
+def generations_in(names: Iterable[str]) -> set[str]:
+    """The tokens of those that have a file, among the names of the files in a task's folder."""
+    return {found[1] for name in names if (found := re.match(f"({GENERATION})/", name))}

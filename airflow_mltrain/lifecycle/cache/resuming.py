@@ -1,12 +1,11 @@
 """Whether a training that is about to start may go on from a checkpoint of other work."""
 
-import re
 from contextlib import suppress
 
 from airflow_mltrain.launcher.protocol import paths
 from airflow_mltrain.launcher.protocol.report import Report
 from airflow_mltrain.launcher.protocol.selection import Selection
-from airflow_mltrain.model.naming import GENERATION
+from airflow_mltrain.model.naming import generations_in
 from airflow_mltrain.model.spec import JobSpec
 from airflow_mltrain.model.work import THE_REST
 from airflow_mltrain.storage.staging.ends import Destination
@@ -22,8 +21,7 @@ def may_resume_other_work(shelf: Shelf, spec: JobSpec, wanted: Work) -> bool:
     if spec.resume_mode == "never":
         return False
     files = shelf.record.find(Selection()) or ()
-    earlier = {at[1] for each in files if (at := re.match(f"({GENERATION})/", each.name))}
-    earlier.discard(spec.generation.token)
+    earlier = generations_in(each.name for each in files) - {spec.generation.token}
     return not all(_is_harmless(shelf, spec, wanted, each) for each in earlier)
 
 
