@@ -36,6 +36,9 @@ class Result(Format, frozen=True, kw_only=True):
     node_seconds: float = 0
     cost: float | None = None
     url: str | None = None
+    value: Any = None
+    """What the function of a `@task.train` returned."""
+    mlflow_run_id: str | None = None
     warnings: list[str] = []
 
 
