@@ -31,6 +31,9 @@ def get_provider_info() -> dict[str, Any]:
             f"airflow_mltrain.operators.links.{name}Link"
             for name in ("Console", "Output", "Training")
         ],
+        "task-decorators": [
+            {"name": "train", "class-name": "airflow_mltrain.operators.decorator.train_task"}
+        ],
         "triggers": [
             {"integration-name": "ML training", "python-modules": ["airflow_mltrain.triggers"]}
         ],

@@ -40,7 +40,7 @@ def run(
     :param map_index: Which instance of a mapped task.
     :param changes: Arguments to use in place of the task's own, like `conn_id="local"`.
     """
-    _check(operator, outputs or {}, changes)
+    _check(operator := _task_of(operator), outputs or {}, changes)
     run_id, date = f"test__{uuid.uuid4()}", logical_date or context.today()
     dag_run = context.dag_run(operator.dag_id, run_id, date, conf or {})
     instance = TaskInstance(dag_run, index_of(operator, map_index), outputs or {})
@@ -65,11 +65,16 @@ def render(
     It takes the arguments of `run`, and uses no connection and no network. A value that is not
     given, and that only a DAG run has, shows as a label like `<variable:bucket>`.
     """
-    _check(operator, outputs or {}, changes)
+    _check(operator := _task_of(operator), outputs or {}, changes)
     unknowns, date = Unknowns(variables or {}), logical_date or context.today()
     with unknowns.in_place_of_airflows():
         dry_run = DryRun(unknowns, conf or {}, outputs or {}, map_index, date)
         return dry_run.requests(operator, **changes)
+
+
+def _task_of(given: Any) -> Any:
+    """Calling a decorated function gives its task's output."""
+    return getattr(given, "operator", given)
 
 
 def _check(task: Any, outputs: Mapping[str, Any], changes: Mapping[str, Any]) -> None:

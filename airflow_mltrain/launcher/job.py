@@ -216,7 +216,7 @@ class JobRun:
             run_seconds=round(self._start.earlier_seconds + node.halt.seconds, 3),
         )
         if not failure:
-            return report
+            return self._training.call.added_to(report) if self._training.call else report
         rank = node.team.rank if failure.rank is None else failure.rank
         own_code = ending.shell_code if ending and rank == node.team.rank else None
         where = f"Rank {rank} of {node.plan.nodes} was first: " if node.plan.nodes > 1 else ""

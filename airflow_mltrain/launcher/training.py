@@ -28,6 +28,7 @@ from .stores import open_store
 
 if TYPE_CHECKING:
     from .checkpoints.keeper import Checkpoints
+    from .function.keeper import Call
     from .inputs.keeper import Inputs
     from .output.keeper import Output
 
@@ -41,6 +42,7 @@ class Training:
         self.inputs: Inputs | None = None
         self.checkpoints: Checkpoints | None = None
         self.output: Output | None = None
+        self.call: Call | None = None
         self.ending: Ending | None = None
         self.warnings: list[str] = []
         """Of this rank, those that the result repeats."""
@@ -72,6 +74,11 @@ class Training:
             self._env["PWD"] = self._folder
         if "TMPDIR" not in self._env and not os.access("/tmp", os.W_OK):
             self._env["TMPDIR"] = node.scratch.path
+        if plan.function:
+            from .function.keeper import Call
+
+            self.call = Call(node)
+            self._env["MLTRAIN_FUNCTION"] = self.call.lay_out()
         if plan.gpu_locks:
             self._take_gpus(plan.gpu_locks)
         self.activity.enter("fetching")
@@ -188,6 +195,7 @@ class Training:
                 raise
             finally:
                 self._env.update({n: env[n] for n in ("PATH", "VIRTUAL_ENV") if n in env})
+        self.warnings += python.warnings
         return python.command
 
     def _await_what_pip_reads(self, fetching: Branch) -> str | None:

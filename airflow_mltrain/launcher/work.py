@@ -35,6 +35,8 @@ class Work:
             self._training.checkpoints,
             self._training.output,
         )
+        if self._training.call:
+            self._training.call.take_return()
         if checkpoints and plan.checkpoints_are_users:
             checkpoints.save_last()
         else:

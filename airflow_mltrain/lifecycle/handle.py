@@ -109,6 +109,8 @@ def starred_hyperparameters(values: Values) -> Json:
     def starred(name: str, value: Any) -> Any:
         if isinstance(value, list):
             return [starred(name, each) for each in value]
+        if isinstance(value, dict):  # A function's argument.
+            return {key: starred(f"{name}.{key}", each) for key, each in value.items()}
         if isinstance(value, str):
             # To Airflow, `tokenizer` holds a token and `api-key` no key.
             name = re.sub("token(?=[a-z])", "", str(name).lower()).replace("-", "_")

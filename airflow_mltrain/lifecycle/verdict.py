@@ -1,5 +1,6 @@
 """Decides whether a job that has ended succeeded, and if not, says why and what to do."""
 
+import json
 from contextlib import suppress
 from dataclasses import dataclass
 from dataclasses import replace as replace_fields
@@ -38,6 +39,10 @@ ADVICE = {
     Reason.LOST: "Clear the task to start it again.",
     Reason.STOPPED: "Nothing has failed. To train this trial to its end, clear its task alone.",
 }
+_NO_VALUE = (
+    "The result lacks the function's return, which is only in result.json in the task's storage. "
+    "Give storage= a bucket that Airflow can read, or return less."
+)
 
 
 @dataclass(frozen=True)
@@ -148,9 +153,13 @@ class Ending:
         report = self.report if self.report and self.report.succeeded else None
         loss = [self.status.report_loss] if self.status and self.status.report_loss else []
         ranges = storable(report.metric_ranges if report else {})
+        lacks = [_NO_VALUE] if report and report.has_value and not report.value else []
         return Result(
+            value=storable(json.loads(report.value)) if report and report.value else None,
             output_uri=report.output_uri if report else handle.output_uri,
             output_is_checkpoint=report.output_is_checkpoint if report else False,
+            output_files=report.output_files if report else 0,
+            training_id=handle.job.identity.training_id,
             metrics=storable(report.metrics if report else {}),
             best_metrics=best_of(ranges),
             metric_ranges=ranges,
@@ -163,7 +172,7 @@ class Ending:
             hyperparameters=handle.hyperparameters or {},
             labels=handle.labels,
             url=handle.job.url,
-            warnings=storable(report.warnings if report else loss),
+            warnings=storable(report.warnings + lacks if report else loss),
         )
 
     def as_stopped(self, metrics: Json) -> Result:

@@ -5,7 +5,8 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from .errors import BadArgument
 from .units import passable, show_size
@@ -25,6 +26,33 @@ def parse(name: str, value: object) -> Values:
     if not isinstance(value, Mapping):
         raise BadArgument(name, value, "is not a dict.", "Write it like {'learning_rate': 0.01}.")
     values = {_key(name, key): _value(f"{name}[{key!r}]", each) for key, each in value.items()}
+    return _if_it_fits(name, values)
+
+
+def parse_arguments(name: str, value: object) -> Values:
+    """Those of a function. They become no flags, and so may be any JSON."""
+    if not isinstance(value, Mapping):
+        raise BadArgument(name, "…", "is not a dict.", "Write it like {'learning_rate': 0.01}.")
+    return _if_it_fits(name, {key: _json(key, each) for key, each in value.items()})
+
+
+def _json(name: str, value: object) -> Any:
+    if value is None or isinstance(value, str | numbers.Real):
+        return value if value is None else _scalar(name, value)
+    if isinstance(value, Mapping):
+        for key in value:
+            if not isinstance(key, str) or key.startswith("__"):
+                fix = "Use text for keys, with no '__' in front."
+                raise BadArgument(name, "…", f"is not JSON: it has the key {key!r}.", fix)
+        return {key: _json(f"{name}[{key!r}]", each) for key, each in value.items()}
+    # The outputs of a mapped task are a sequence that is no list.
+    if isinstance(value, Sequence) and not isinstance(value, bytes):
+        return [_json(f"{name}[{index}]", each) for index, each in enumerate(value)]
+    fix = "Pass numbers, strings, lists and dicts. For files, annotate the parameter with Path."
+    raise BadArgument(name, "…", f"is not JSON: it is of type {type(value).__name__}.", fix)
+
+
+def _if_it_fits(name: str, values: Values) -> Values:
     if (size := len(to_json(values))) > _LONGEST_JSON:
         fault = f"takes {show_size(size)} as JSON, and may take {show_size(_LONGEST_JSON)}."
         fix = "Put large values in a file, in code= or inputs=, and pass its path."

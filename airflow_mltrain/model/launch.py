@@ -3,7 +3,7 @@
 import base64
 import secrets
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Generic, Literal
 
 from airflow_mltrain.launcher.protocol import paths
@@ -45,7 +45,7 @@ class Launch(Generic[Placement]):
     def flags(self) -> list[str]:
         """What follows the command, or the arguments of an entrypoint or a module."""
         spec = self.spec
-        if not commands.takes_flags(spec.command):
+        if spec.function or not commands.takes_flags(spec.command):
             return []
         return hyperparameters.to_flags(spec.hyperparameters, spec.flag_format)
 
@@ -59,10 +59,11 @@ class Launch(Generic[Placement]):
         """The user's plain variables, and those of ours that the worker knows."""
         spec, task = self.spec, self.spec.task
         ours = {hyperparameters.VARIABLE: hyperparameters.to_json(spec.hyperparameters)}
+        users = {**spec.tracking_env, **spec.env}
         if not spec.launcher:
-            return {**spec.env, **ours} if spec.hyperparameters else dict(spec.env)
+            return users | ours if spec.hyperparameters else users
         return {
-            **spec.env,
+            **users,
             **ours,
             "MLTRAIN_DAG_ID": task.dag_id,
             "MLTRAIN_TASK_ID": task.task_id,
@@ -136,9 +137,11 @@ class Launch(Generic[Placement]):
             secrets=dict.fromkeys(spec.secrets, "env"),
             code=code,
             code_is_bundle=isinstance(spec.code, Bundle),
+            function=asdict(spec.function) if spec.function else None,
             requirements=list(spec.requirements),
             requirement_files=requirement_files or _as_text(spec.requirement_files),
             installer=spec.installer if spec.requirements else "pip",
+            project=spec.uv_project,
             setup=list(spec.setup),
             inputs=inputs,
             input_terms=self._input_terms(inputs),

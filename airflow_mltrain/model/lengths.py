@@ -20,7 +20,9 @@ _POINTER_AND_END = 9
 _LARGEST_IN_A_PLAN = 2**20
 _INTO_A_FILE = "Put long text in a file, and pass that in code= or inputs=."
 _FIXES = {
-    "requirements": "Put a long list in a file, and wheels and libraries in code= or the image.",
+    "requirements": "Put a long list in a file, and wheels and libraries in code= or the image. "
+    "A large lock goes in code= too, with a bucket as storage=.",
+    "function": "Move a part of it to a module in code=, and import that in the function.",
     "inputs": "Name fewer inputs, or fewer patterns.",
 }
 
@@ -66,6 +68,7 @@ def too_long(plan: Plan, size: int, room: int, carrier: str) -> BadArgument:
     """For a plan whose text, of this `size`, does not fit in what carries it to the node."""
     parts = {
         "command": plan.command,
+        "function": plan.function,
         "env": plan.env,
         "setup": plan.setup,
         "requirements": [plan.requirements, plan.requirement_files],

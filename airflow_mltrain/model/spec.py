@@ -12,6 +12,7 @@ from .bundle import Bundle
 from .early_stop import EarlyStop
 from .errors import NEW_LEASE, Reason, Refused, TrainingFailed
 from .formats import Handle, Json
+from .function import Function
 from .hyperparameters import DEFAULT_FORMAT, Values
 from .inputs import InputOptions, argument_of
 from .money import Price
@@ -20,7 +21,7 @@ from .secrets import SecretRef
 from .urls import Url
 
 if TYPE_CHECKING:
-    from airflow_mltrain.launcher.protocol.plan import Staged
+    from airflow_mltrain.launcher.protocol.plan import Project, Staged
 
 Placement = TypeVar("Placement", covariant=True, default=object)
 
@@ -33,8 +34,8 @@ POOL_SETTINGS = (
 )
 """The arguments that describe a pool, and not one run's lease on it."""
 SET_BY_TRAIN = {
-    *("target", "task_digest", "wanted_gpu", "wants_spot"),
-    *("installer", "is_strict", "has_gate", "ends_by", "input_copies"),
+    *("target", "task_digest", "wanted_gpu", "wants_spot", "function"),
+    *("installer", "is_strict", "has_gate", "ends_by", "input_copies", "tracking_env"),
 }
 """The fields of a `JobSpec` that no argument fills, since a subclass may have one of that name."""
 WIND_DOWN = 60.0
@@ -73,9 +74,13 @@ class JobSpec(Generic[Placement]):
     flag_format: str = DEFAULT_FORMAT
     image: str | None = None
     code: Bundle | Url | None = None
+    function: Function | None = None
+    """What the command calls. `hyperparameters` are then its arguments, and become no flags."""
     requirements: tuple[str, ...] = ()
     requirement_files: Bundle | None = None
     """A requirements file, with what it names. `requirements` is then one `-r` line for it."""
+    uv_project: "Project | None" = None
+    """A file that uv reads. `requirements` is then its name, with its extras."""
     setup: tuple[str, ...] = ()
     launcher: bool = True
     env: Mapping[str, str] = field(default_factory=dict)
@@ -111,6 +116,8 @@ class JobSpec(Generic[Placement]):
     early_stop: EarlyStop | None = None
     cache: float = 0
     """How old an earlier run's result may be. It is infinite for `True`."""
+    tracking_env: Mapping[str, str] = field(default_factory=dict)
+    """By which a script joins the task's MLflow run. It is no part of what is trained."""
 
     cpus: float | None = None
     memory: int | None = None
@@ -153,6 +160,7 @@ class JobSpec(Generic[Placement]):
         if self.task_digest:
             return self.task_digest
         code = self.code.digest if isinstance(self.code, Bundle) else str(self.code)
+        code += self.function.digest if self.function else ""
         inputs = {name: str(url) for name, url in self.inputs.items()}
         inputs |= dict.fromkeys(self.previous_outputs, "PreviousOutput()")
         patterns = {n: str(at.selection) for n, at in self.input_options.items() if at.selection}

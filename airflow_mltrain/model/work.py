@@ -17,6 +17,7 @@ def settings_of(spec: JobSpec) -> dict[str, object]:
         "flag_format": spec.flag_format if spec.hyperparameters else None,
         "image": spec.image,
         "code": _digest_of(spec.code),
+        "the function": spec.function and spec.function.digest,
         "requirements": requirements,
         "setup": spec.setup,
         "output_dir": spec.output_dir,

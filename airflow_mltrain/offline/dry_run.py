@@ -13,6 +13,7 @@ from airflow_mltrain.lifecycle.handle import starred_hyperparameters
 from airflow_mltrain.model.errors import BadArgument, Refused
 from airflow_mltrain.model.formats import Json
 from airflow_mltrain.operators.base import Operator
+from airflow_mltrain.operators.function import TrainFunction
 
 from . import context as contexts
 from .fitting import fitted, targets_of
@@ -25,6 +26,7 @@ _CREDENTIAL_FIELD = re.compile(r"(password|accountKey|sasKey)$", re.IGNORECASE)
 _MAY_HOLD_SECRETS: dict[str, Callable[[Json], Json]] = {
     "env": connections.without_masked,
     "hyperparameters": starred_hyperparameters,
+    "op_kwargs": starred_hyperparameters,
 }
 
 
@@ -58,6 +60,8 @@ class DryRun:
                 value = instance.ask(lambda it, context: it.placeholder(context))
                 if isinstance(value, dict) and "metrics" in value:
                     value["metrics"] = self._outputs[key]["metrics"]
+                    if issubclass(task.operator_class, TrainFunction):
+                        value["value"] = self._outputs[key]["value"]
                 self._outputs[key] = value
         return self._outputs[key]
 

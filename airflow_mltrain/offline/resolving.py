@@ -1,6 +1,7 @@
 """Gives a task what other tasks return. Airflow's own way to do so needs a running worker."""
 
 import copy
+import inspect
 import itertools
 import logging
 from collections.abc import Callable, Mapping
@@ -69,10 +70,21 @@ class Resolver:
 
     def _unmapped(self) -> tuple[Operator, Json]:
         """Give the instance without those of our arguments that are mapped, and their values."""
-        kwargs = self._mapped_kwargs(self.task.expand_input)
+        kwargs = self._mapped_kwargs(mapped_over(self.task))
+        if function := getattr(self.task, "python_callable", None):
+            return self.task.unmap({"op_kwargs": kwargs or self._stand_ins(function)}), {}
         ours = kwargs.keys() & self.task.operator_class.ARGUMENTS.keys()
         operator = self.task.unmap({**kwargs, **dict.fromkeys(ours)})
         return operator, {name: kwargs[name] for name in ours}
+
+    def _stand_ins(self, function: Callable[..., Any]) -> Json:
+        """For the arguments that it cannot do without, where only a real run has them."""
+        return {
+            name: self.unknown(name)
+            for name, it in inspect.signature(function).parameters.items()
+            if it.default is it.empty and it.kind is not it.VAR_KEYWORD
+            if name not in self.task.partial_kwargs["op_kwargs"]
+        }
 
     def _mapped_kwargs(self, expand_input: Any) -> Json:
         expansion, index = self.expansion(expand_input), self.context["ti"].map_index
@@ -107,7 +119,7 @@ class Resolver:
 def mapped_over(task: Any) -> Any:
     """What the task, or the group around it, is mapped over."""
     if task.is_mapped:
-        return task.expand_input
+        return getattr(task, "op_kwargs_expand_input", task.expand_input)
     group = task.get_closest_mapped_task_group()
     return None if group is None else group._expand_input
 

@@ -70,9 +70,14 @@ class Operator(BaseOperator):
 
     @classmethod
     def partial(cls, **kwargs: Any) -> Any:
+        return super().partial(**kwargs | cls.checked(kwargs))
+
+    @classmethod
+    def checked(cls, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """Tidy and check the arguments of a task that is not made until it is mapped."""
         given = {name: cls._tidy(name, kwargs[name]) for name in cls.ARGUMENTS if name in kwargs}
         cls._check_literals(given, given, kwargs.get("task_id"))
-        return super().partial(**kwargs | given)
+        return given
 
     def keep(self, given: Mapping[str, Any]) -> None:
         """Store those of a constructor's `locals()` that are arguments, and check the literals."""

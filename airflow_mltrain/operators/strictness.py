@@ -2,7 +2,7 @@
 
 from airflow_mltrain.launcher.environment.variables import input_variable
 from airflow_mltrain.launcher.protocol.command import RESUME_VARIABLE, STRICT_SHELL, expand
-from airflow_mltrain.model import commands, hyperparameters
+from airflow_mltrain.model import commands, function, hyperparameters
 from airflow_mltrain.model.errors import BadArgument
 from airflow_mltrain.model.spec import JobSpec
 
@@ -35,7 +35,9 @@ def named_variables(spec: JobSpec) -> list[str]:
     """Those of ours that the items of the command stand for."""
     # Where an image's entrypoint runs, we know only its arguments.
     command = spec.command or ("entrypoint", *spec.entrypoint_args)
-    flags = hyperparameters.to_flags(spec.hyperparameters, spec.flag_format)
+    flags = (
+        () if spec.function else hyperparameters.to_flags(spec.hyperparameters, spec.flag_format)
+    )
     found = expand([*command, *(flags if commands.takes_flags(command) else ())], {})
     return list(dict.fromkeys(found.unset + [RESUME_VARIABLE] * bool(found.left_out)))
 
@@ -48,5 +50,6 @@ def _variables(spec: JobSpec) -> set[str]:
         *(f"MLTRAIN_{name}" for name in _ALWAYS_SET),
         *(name for name, url in _NEED_A_PLACE.items() if spec.storage or getattr(spec, url)),
         *map(input_variable, (*spec.inputs, *spec.previous_outputs)),
+        *[function.VARIABLE] * bool(spec.function),
         RESUME_VARIABLE,
     }

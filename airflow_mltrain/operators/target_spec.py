@@ -11,6 +11,7 @@ from airflow.sdk import Context
 from airflow_mltrain import backends
 from airflow_mltrain.config.connections import LOCAL
 from airflow_mltrain.model.errors import BadArgument
+from airflow_mltrain.model.function import Function
 from airflow_mltrain.model.money import Price
 from airflow_mltrain.model.naming import fingerprint
 from airflow_mltrain.model.route import Target, naming
@@ -60,6 +61,8 @@ class TargetBuilder:
                 installer=job_spec.installer("uv"),
                 is_strict=not self._is_overridden,
             )
+            if isinstance(function := self._given.get("function"), Function):
+                spec = replace(spec, function=function, hyperparameters=self._given["op_kwargs"])
             strictness.check_variables(spec)
             if (price := chosen.get("price_per_hour")) is not None:
                 spec = replace(spec, price=Price.fixed(price))

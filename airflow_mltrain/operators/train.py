@@ -71,9 +71,9 @@ class Train(TrainingOperator):
         self._is_killed = False
 
     @classmethod
-    def partial(cls, **kwargs: Any) -> Any:
+    def checked(cls, kwargs: Mapping[str, Any]) -> dict[str, Any]:
         cls._check_as_written(kwargs.get("targets"), kwargs.get("wait", True))
-        return super().partial(**{**kwargs, "wait": True})
+        return super().checked({**kwargs, "wait": True})
 
     @staticmethod
     @fails_fast
@@ -103,6 +103,7 @@ class Train(TrainingOperator):
             route = self.route(context)
             for target in route.targets:
                 requests_of(target)
+            self._check_tracking(context)
             if route.record:
                 log_notices(*(each.spec for each in route.targets))
                 say_what_stays_behind(route)
@@ -145,6 +146,7 @@ class Train(TrainingOperator):
             super().on_kill()
         else:
             _abandon(self._route)
+            self._end_killed_run()
 
     def abandon(self, context: Context) -> None:
         if (route := self._route_again(context)).record:
@@ -209,8 +211,9 @@ class Train(TrainingOperator):
     def _steering(self, context: Context) -> "Steering":
         from airflow_mltrain.lifecycle.failover.steering import Steering
 
+        route = self._on_own_stages(self.route(context), context)
         return Steering(
-            self._on_own_stages(self.route(context), context),
+            route.with_specs(lambda spec: self._joining_the_run(spec, context)),
             context["ti"].start_date.timestamp(),
             show=lambda progress: self.publish(progress, context),
             is_killed=lambda: self._is_killed,

@@ -1,6 +1,7 @@
 """Every Python block of the manual is executed, and those that are whole DAG files are run."""
 
 import json
+import linecache
 import os
 import sqlite3
 import subprocess
@@ -51,7 +52,9 @@ def execute(page, block):
     with DAG("manual") as dag:
         names = {} if file_name(block) else _granted()
         before = set(names) | {"__builtins__"}
-        exec(compile(block, str(page), "exec"), names)
+        file = f"a block of {page}"  # `@task.train` reads its function's lines.
+        linecache.cache[file] = 0, None, block.splitlines(True), file
+        exec(compile(block, file, "exec"), names)
         given = {name: names[name] for name in names.keys() - before}
         operator = OPERATOR_OF_PAGE.get(page.name)
         if operator and given and given.keys() <= operator.ARGUMENTS.keys():

@@ -134,12 +134,13 @@ class KubernetesBackend:
         if found and not found.has_our_format:
             return None
         short = found.report if found else None
-        if short and not short.metrics_are_cut and not short.ranges_are_cut:
+        lacks_value = short and short.has_value and not short.value
+        if short and not (short.metrics_are_cut or short.ranges_are_cut or lacks_value):
             return short
         stored = _stored_report(job, found.notes.to_json() if found else job.notes)
         if short and short.succeeded and stored and stored.succeeded:
             ranges = stored.metric_ranges
-            return replace(short, metrics=stored.metrics, metric_ranges=ranges)
+            return replace(short, metrics=stored.metrics, metric_ranges=ranges, value=stored.value)
         if short and short.succeeded and short.metrics_are_cut:
             log.warning("Only some metrics fit in the result. metrics.jsonl in storage has all.")
         return short or stored

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
+import sys
 from functools import lru_cache
 
 from ..log.redaction import MASK, Redactor
@@ -27,6 +28,10 @@ class Cleaner:
     def clean(self, row: Row) -> Row:
         named = {self._name(name): self._value(at, _DEEPEST) for name, at in row.items()}
         return {name: self._as_number(name, value) for name, value in named.items()}
+
+    def whole(self, value: object) -> object:
+        """For a function's return, whose depth has been checked."""
+        return self._value(value, sys.maxsize)
 
     def _as_number(self, name: str, value: object) -> object:
         """Scripts write `f"{loss:.2f}"`. Digits alone may be an id."""

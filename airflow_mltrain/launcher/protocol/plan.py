@@ -73,6 +73,21 @@ class InputTerms:
 
 
 @dataclass(frozen=True)
+class Project:
+    """A `pyproject.toml`, `uv.lock` or `pylock.toml`, which uv reads."""
+
+    file: str
+    """From the top of `requirement_files`, or else of the code."""
+    extras: list[str]
+    requires_python: str
+    pythons: list[int]
+    """The minor versions of Python 3 that it allows."""
+    installs_itself: bool
+    has_libraries: bool
+    """Whether it takes packages from the job's own files."""
+
+
+@dataclass(frozen=True)
 class Plan:
     job: str
     generation: str
@@ -92,11 +107,15 @@ class Plan:
     code: Location | None = None
     code_is_bundle: bool = False
     """Whether `code` is a zip file that the worker packed, to be unpacked."""
+    function: dict[str, Any] | None = None
+    """For `@task.train`: its `name`, `file`, `line`, `source` and `inputs`."""
     requirements: list[str] = field(default_factory=list)
     """The lines of a pip requirements file."""
     requirement_files: Location | str | None = None
     """A zip file, or its base64, at whose top those lines are read. By default, `code`'s top."""
     installer: Installer = "pip"
+    project: Project | None = None
+    """`requirements` is then only its name."""
     setup: list[str] = field(default_factory=list)
     inputs: dict[str, Location] = field(default_factory=dict)
     """A `path` is used in place, and anything else is copied."""
@@ -210,6 +229,10 @@ class Plan:
         fields = {"version": PLAN_VERSION, **asdict(self)}
         if self.installer == "pip":
             del fields["installer"]
+        if not self.function:
+            del fields["function"]
+        if not self.project:
+            del fields["project"]
         return json.dumps(fields, separators=(",", ":"))
 
     @classmethod
@@ -224,6 +247,7 @@ class Plan:
             fields[name] = fields.get(name) and Location(**fields[name])
         if isinstance(files := fields.get("requirement_files"), dict):
             fields["requirement_files"] = Location(**files)
+        fields["project"] = fields.get("project") and Project(**fields["project"])
         terms = fields.get("input_terms", {})
         fields["input_terms"] = {name: InputTerms.from_json(each) for name, each in terms.items()}
         fields["inputs"] = {name: Location(**each) for name, each in fields["inputs"].items()}

@@ -18,7 +18,13 @@ GPUS_WORK = "GPUs work: "
 GPUS_FAIL = "GPU NOT USABLE. "
 """Start what the launcher says of the node's GPUs."""
 
-_LONG = ("message", "warnings", "inputs", "input_shapes", "metrics", "metric_ranges", "log_tail")
+LONGEST_VALUE, LONGEST_SHORT_VALUE = 64 * 2**10, 2 * 2**10
+"""Of a function's return, and of one that a short copy of the report is sure to hold."""
+
+_LONG = (
+    *("message", "value", "warnings", "inputs", "input_shapes"),
+    *("metrics", "metric_ranges", "log_tail"),
+)
 
 
 @dataclass(frozen=True)
@@ -72,11 +78,16 @@ class Report:
     ranges_are_cut: bool = False
     warnings: list[str] = field(default_factory=list)
     """What whoever reads only the result must still know, such as a GPU that did not work."""
+    has_value: bool = False
+    value: str = ""
+    """A function's return. It is JSON text, so that a copy which is cut has all of it or none."""
 
     def to_json(self) -> str:
         """What can be long comes last, so that a copy which is cut off keeps the verdict."""
         short = {"version": REPORT_VERSION, **asdict(self)}
         long = {name: short.pop(name) for name in _LONG}
+        if not self.has_value:
+            del short["has_value"], long["value"]
         return json.dumps({**short, **long}, allow_nan=False)
 
     def to_short_json(self, limit: int = 4096) -> str:
@@ -85,6 +96,8 @@ class Report:
         while len(text := short.to_json()) > limit:
             if len(short.log_tail) > (0 if self.succeeded else 500):
                 short = replace(short, log_tail=short.log_tail[len(short.log_tail) // 8 + 1 :])
+            elif len(json.dumps(short.value)) > LONGEST_SHORT_VALUE:
+                short = replace(short, value="")
             elif len(short.message) > 500:
                 short = replace(short, message=short.message[:499] + "…")
             elif len(short.warnings) > 1:
@@ -102,7 +115,7 @@ class Report:
                 message = short.message[: len(short.message) // 2]
                 short = replace(short, log_tail="", message=message)
             else:
-                return replace(short, output_uri=None, warnings=[]).to_json()
+                return replace(short, output_uri=None, warnings=[], value="").to_json()
         return text
 
     @classmethod

@@ -100,7 +100,8 @@ def _changed_output(shelf: Shelf, entry: Entry) -> str | None:
 
 
 def _warn_of_unseen_code(route: Route) -> None:
-    if any(it.spec.backend == LOCAL and not it.spec.code for it in route.targets):
+    is_local = any(it.spec.backend == LOCAL for it in route.targets)
+    if is_local and not (route.first.code or route.first.function):
         log.warning("The cache does not see a script on this machine. Give its folder as code=.")
     specs = [each.spec for each in route.targets if each.spec.backend != LOCAL]
     for image in sorted({it.image for it in specs if it.image and "@sha256:" not in it.image}):

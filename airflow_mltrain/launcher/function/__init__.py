@@ -1,0 +1,1 @@
+"""Runs the function of `@task.train`, and takes what it returns."""
