@@ -7,7 +7,9 @@ from airflow.sdk import task
 
 from airflow_mltrain import TrainingFailed
 from airflow_mltrain.operators.training import TrainingOperator
+from airflow_mltrain.targets import Local
 from tests.contract.test_training import AWKWARD
+from tests.failover.test_moves import full  # noqa: F401
 from tests.support import digits
 from tests.support.tasks import TaskInstance
 
@@ -79,3 +81,18 @@ def test_a_long_value_comes_back_or_is_refused(harness, request):
         assert TaskInstance().run(train(250).operator)["value"] == repeat(250)
     else:
         assert TaskInstance().run(train(8000).operator)["value"] == repeat(8000)
+
+
+def test_a_bucket_carries_what_a_pods_last_message_cannot(kubernetes_harness, s3):
+    train = on(kubernetes_harness, repeat, storage=s3.new_url(), storage_conn_id=s3.conn_id)
+
+    assert TaskInstance().run(train(8000).operator)["value"] == repeat(8000)
+
+
+def test_the_value_comes_from_the_target_that_it_moved_to(full, tmp_path):  # noqa: F811
+    targets = [full, Local(storage=str(tmp_path / "elsewhere"))]
+    train = task.train(repeat, targets=targets, deferrable=True, poll_interval=0.1, retries=1)
+    operator, instance = train(2).operator, TaskInstance()
+
+    for result in (instance.run(operator), instance.run(operator)):
+        assert (result["target"], result["value"]) == (1, repeat(2))
