@@ -23,6 +23,7 @@ from airflow_mltrain.launcher.protocol.requirements import (
 from .bundle import Bundle
 from .code import Code
 from .errors import BadArgument
+from .requirement_names import NOT_CONDA
 from .units import passable, show_size
 from .urls import Url
 
@@ -69,6 +70,8 @@ class RequirementsFile:
             raise self._past_limit(f"reads over {MOST_INCLUDES} files with -r and -c.")
         text = self._load(file, bool(including))
         lines = [passable("requirements", line) for line in lines_of(text)]
+        if "@EXPLICIT" in lines:
+            raise BadArgument("requirements", str(file), *NOT_CONDA)
         placed = [self._place(line, file, (*including, real)) for line in lines]
         shipped = without_remarks(text) if placed == lines else "\n".join(placed)
         self._files[_name(file)] = shipped.encode("utf-8-sig")

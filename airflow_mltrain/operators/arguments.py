@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from airflow_mltrain.model import requirement_names
 from airflow_mltrain.model.errors import BadArgument
 from airflow_mltrain.model.naming import LABEL_PREFIX
 from airflow_mltrain.model.secrets import SecretRef, parse_reference
@@ -88,10 +89,12 @@ def shell_commands(name: str, value: object) -> tuple[str, ...]:
 
 def requirements(name: str, value: object) -> tuple[str, ...] | Path:
     if isinstance(value, str | os.PathLike):
-        return _file(name, value)
+        return requirement_names.check_file(name, _file(name, value))
     lines = words(name, value)
     if any("\n" in line or not line.strip() for line in lines):
         raise BadArgument(name, value, "needs one requirement in each item, like ['numpy>=2'].")
+    for line in lines:
+        requirement_names.check_item(name, line)
     return lines
 
 

@@ -137,6 +137,10 @@ def _check_previous_outputs(spec: JobSpec) -> None:
 def _check(spec: JobSpec) -> None:
     _check_storage(spec)
     _check_previous_outputs(spec)
+    if spec.uv_project and not spec.command[0].startswith("/"):  # That may be another Python.
+        from airflow_mltrain.model.project import check_python
+
+        check_python(spec.uv_project, spec.image, spec.backend == LOCAL)
     for name in spec.env.keys() & spec.secrets.keys():
         raise BadArgument("env", name, "is in secrets= too.", "Keep one of the two.")
     if spec.output_uri and spec.checkpoint_uri and spec.output_uri.is_within(spec.checkpoint_uri):

@@ -6,6 +6,8 @@ from typing import Any
 
 from airflow_mltrain.launcher.inputs.archives import reader_of
 from airflow_mltrain.model.code import Code
+from airflow_mltrain.model.project import ProjectFiles
+from airflow_mltrain.model.requirement_names import read_by_uv
 from airflow_mltrain.model.requirements import RequirementsFile, check_list
 from airflow_mltrain.model.urls import Url
 
@@ -25,7 +27,13 @@ def spec_fields(given: dict[str, Any], is_strict: bool = False) -> dict[str, Any
         ]
     # What an archive holds shows only on the node, as what a URL does.
     known = given["code"] if isinstance(code, Code) and _is_archive(code) else code
-    if isinstance(requirements, Path):
+    if isinstance(requirements, Path) and (named := read_by_uv(requirements)):
+        files = ProjectFiles(*named, known if isinstance(known, Code) else None)
+        project, packed = files.pack()
+        name = f"{project.file}[{','.join(project.extras)}]".removesuffix("[]")
+        fields.update(requirements=(name,), requirement_files=packed, uv_project=project)
+        warnings += dict.fromkeys(files.warnings)
+    elif isinstance(requirements, Path):
         file = RequirementsFile(requirements, known, "image" in given)
         fields.update(requirements=(file.line,), requirement_files=file.pack())
         warnings += file.warnings

@@ -8,6 +8,7 @@ from typing import Any
 from airflow_mltrain.config import settings
 from airflow_mltrain.config.connections import LOCAL
 from airflow_mltrain.model.errors import BadArgument
+from airflow_mltrain.model.requirement_names import read_by_uv
 from airflow_mltrain.model.spec import Adapted, fields_of
 from airflow_mltrain.model.urls import Url, local_stand_in, parse_url
 
@@ -81,6 +82,9 @@ def _on_this_machine(
     """Nothing here installs packages but `requirements`, and nothing would end a server."""
     lines = given.get("requirements", ())
     if packages and isinstance(lines, Path):
+        if read_by_uv(lines):
+            fault = "cannot be installed together with python_packages."
+            raise BadArgument("requirements", str(lines), fault, "List them in that project.")
         lines = (f"-r {lines.as_uri()}",)
     files = tuple(Path(package.url.path).as_uri() for package in packages)
     adapted: Adapted[Placement] = {"nodes": nodes.ranks, "gpus": given.get("gpus", 0)}

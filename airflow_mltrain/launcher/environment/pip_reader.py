@@ -35,10 +35,11 @@ def _pip(module: str) -> Any:
 def _ask_pip(listing: str) -> dict[str, Any]:
     command = _pip("internal.commands").create_command("install")
     options = command.parse_args(["--no-input"])[0]
+    unknown = []
     for key, _ in command.parser._get_ordered_configuration_items():
         option = command.parser.get_option(f"--{key}")
         if option and not _KNOWN.fullmatch(option.get_opt_string()[2:]):
-            raise _OnlyPip(f"pip's setting {key}")
+            unknown.append(f"pip's setting {key}")
     session = command._build_session(options)
     finder = command._build_package_finder(options, session)
 
@@ -62,8 +63,7 @@ def _ask_pip(listing: str) -> dict[str, Any]:
             at.scheme == "http" and not session.is_secure_origin(at) for at in places
         ),
     }
-    for what in filter(objections.get, objections):
-        raise _OnlyPip(what)
+    unknown += filter(objections.get, objections)
     has_hashes = any((each.options or {}).get("hashes") for each in found)
     flags = ["--require-hashes"] * bool(options.require_hashes or has_hashes)
     flags += ["--prerelease=allow"] * bool(early or getattr(finder, "allow_all_prereleases", 0))
@@ -72,6 +72,7 @@ def _ask_pip(listing: str) -> dict[str, Any]:
         names = getattr(finder.format_control, f"{kind}_binary")
         flags += [f"--{kind}-binary={name}" for name in sorted(names)]
     return {
+        "objection": unknown and f"uv has no match for {unknown[0]}",
         "indexes": finder.index_urls,
         "links": finder.find_links,
         "trusted": list(finder.trusted_hosts),

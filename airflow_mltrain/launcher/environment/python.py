@@ -12,14 +12,18 @@ import re
 import shlex
 import shutil
 import sys
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ..failure import Failure
+from ..files import show_names
 from ..node import Node
 
 if TYPE_CHECKING:
     from .requirements import Requirements
+
+_REPLACED = "replaced.json"
 
 
 class Python:
@@ -27,6 +31,7 @@ class Python:
 
     def __init__(self, node: Node, env: dict[str, str], folder: str | None) -> None:
         self.command = list(node.plan.command)
+        self.warnings: list[str] = []
         self._node = node
         self._plan = node.plan
         self._env = env
@@ -52,11 +57,27 @@ class Python:
         if base["satisfied"] and not shields_setup:
             self._node.log.say("The requirements are already installed.")
             return
+        self._check_version(base["version"].split()[0])
         environment = self._environment(base)
+        self._tell_of_replaced(environment)
         self._put_first_on_path(os.path.join(environment, "bin"))
         self._env["VIRTUAL_ENV"] = environment
         if is_named:
             self.command[0] = os.path.join(environment, "bin", "python")
+
+    def _check_version(self, version: str) -> None:
+        if (project := self._plan.project) and int(version.split(".")[1]) not in project.pythons:
+            message = f"{project.file} is for Python {project.requires_python}, not {version}."
+            advice = "Use an image with such a Python, or change requires-python and lock again."
+            raise Failure("setup_failed", message, retryable=False, advice=advice)
+
+    def _tell_of_replaced(self, environment: str) -> None:
+        """Also for a job that finds the environment built."""
+        with suppress(FileNotFoundError), open(os.path.join(environment, _REPLACED)) as file:
+            names = show_names(json.load(file), most=100)  # `torch` comes late among them.
+            text = f"The requirements take the place of the image's {names}."
+            self.warnings += [text] * bool(self._plan.project)
+            (self._node.log.warn if self.warnings else self._node.log.say)(text)
 
     @cached_property
     def _requirements(self) -> Requirements:
@@ -104,8 +125,9 @@ class Python:
 
     def _build(self, base: dict[str, Any], folder: str) -> None:
         python, site = os.path.join(folder, "bin", "python"), self._create(base, folder)
-        if not base["satisfied"]:
-            self._install(base, folder, python, site)
+        if not base["satisfied"] and (replaced := self._install(base, folder, python, site)):
+            with open(os.path.join(folder, _REPLACED), "w") as file:
+                json.dump(replaced, file)
         _inherit_scripts(base["scripts"], python)
 
     def _create(self, base: dict[str, Any], folder: str) -> str:
@@ -125,30 +147,37 @@ class Python:
             self._run("Installing pip", [python, "-m", "ensurepip", "--default-pip"])
         return site
 
-    def _install(self, base: dict[str, Any], folder: str, python: str, site: str) -> None:
-        log, wanted = self._node.log, self._requirements
+    def _install(self, base: dict[str, Any], folder: str, python: str, site: str) -> list[str]:
+        """Give the image's packages that uv replaced."""
+        log, wanted, project = self._node.log, self._requirements, self._plan.project
         wanted.write_listing()
         wanted.outdate_builds()
-        pip = []
+        pip, replaced = [], []
         if base["has_pip"] or base["has_ensurepip"]:
             pip = [python, "-m", "pip", "install", "--disable-pip-version-check", "--no-input"]
             pip += ["--progress-bar=off", "--no-warn-script-location", "--no-user"]
-        uses_uv = self._plan.installer == "uv" and bool(pip)
+        uses_uv = bool(project or (self._plan.installer == "uv" and pip))
         log.say(f"Installing the requirements{' with uv' * uses_uv}.")
         if uses_uv:
+            from .project import UvProject
             from .uv import LeftToPip, Uv
 
+            uv = (UvProject if project else Uv)(self._node, wanted, python, pip, base["sites"])
             try:
-                Uv(self._node, wanted, python, pip).install(site)
+                replaced = uv.install(site)
             except LeftToPip as why:
+                if project:
+                    message = f"{project.file} needs uv, and {why}. Add uv to the image."
+                    raise Failure("setup_failed", message) from None
                 log.say(f"pip installs them instead, because {why}.")
                 self._create(base, folder)
                 self._install_with_pip(base, pip)
         elif pip:
             self._install_with_pip(base, pip)
         else:
-            self._install_without_pip(base, python, site)
+            replaced = self._install_without_pip(base, python, site)
         os.unlink(wanted.listing)
+        return replaced
 
     def _install_with_pip(self, base: dict[str, Any], pip: list[str]) -> None:
         wanted = self._requirements
@@ -159,7 +188,7 @@ class Python:
             again = [*install, "--force-reinstall", "--no-deps", *wheels]
             self._run("Installing the requirements", again)
 
-    def _install_without_pip(self, base: dict[str, Any], python: str, site: str) -> None:
+    def _install_without_pip(self, base: dict[str, Any], python: str, site: str) -> list[str]:
         """The image's uv then stands for pip, with settings of its own."""
         from .stand_ins import standing_in
 
@@ -170,8 +199,9 @@ class Python:
         install = [uv, "pip", "install", "--python", python, "-r", wanted.listing]
         # uv would reuse what it once built from this path.
         install += ["--no-cache-dir"] * bool(wanted.libraries)
-        with standing_in(base["sites"], site, self._node.log.say):
+        with standing_in(base["sites"], site) as replaced:
             self._run("Installing the requirements", install)
+        return replaced
 
     def _run(self, what: str, command: list[str]) -> None:
         if (ending := self._requirements.run(command)).code:

@@ -15,6 +15,7 @@ from ..files import is_within, walk
 from ..log.redaction import SHORTEST_PART
 from ..node import Node
 from ..process.processes import Ending
+from ..protocol.plan import Project
 from ..protocol.requirements import (
     FOLDER_VARIABLE,
     MOST_INCLUDES,
@@ -60,9 +61,13 @@ class Requirements:
         # pip reads a nested `-r` relative to the file that has it.
         home = packed_folder(node) if node.plan.requirement_files else folder or self._scratch
         self.listing = os.path.join(home, ".mltrain-requirements.txt")
-        self._read("\n".join(node.plan.requirements), home)
-        settings = (value for name, value in env.items() if name.startswith("PIP_"))
-        self.hide_passwords(" ".join([*self.lines, *settings]))
+        self.project_file = self.project_text = ""
+        if project := node.plan.project:
+            self._read_project(project, home)
+        else:
+            self._read("\n".join(node.plan.requirements), home)
+        settings = (value for name, value in env.items() if name.startswith(("PIP_", "UV_")))
+        self.hide_passwords(" ".join([*self.lines, *settings, self.project_text]))
 
     def run(
         self, command: list[str], env: Mapping[str, str] | None = None, output: int | None = None
@@ -87,7 +92,7 @@ class Requirements:
 
     def write_listing(self) -> None:
         with open(self.listing, "w", encoding="utf-8-sig") as file:
-            file.write("\n".join(self._plan.requirements) + "\n")
+            file.write("\n".join(() if self._plan.project else self._plan.requirements) + "\n")
 
     def outdate_builds(self) -> None:
         """A shipped `build/` is as new as the source, so setuptools would install that instead."""
@@ -105,6 +110,18 @@ class Requirements:
             is_certain = not any(name in line and ";" in line for line in self.lines)
             if name.endswith(".whl") and info in present and is_certain:
                 yield path
+
+    def _read_project(self, project: Project, home: str) -> None:
+        self.project_file = os.path.join(home, project.file)
+        self.lines.append("--project")  # As an option, it never counts as installed already.
+        self.names_code |= not self._plan.requirement_files
+        self.is_described = not project.has_libraries
+        folder, name = os.path.split(self.project_file)
+        for each in sorted({name, "pyproject.toml", "uv.toml"}):
+            with suppress(OSError), open(os.path.join(folder, each), "rb") as file:
+                self.project_text += file.read().decode(errors="replace")
+        settings = sorted(item for item in self.env.items() if item[0].startswith("UV_"))
+        self.key += [name, project.extras, self.project_text, settings]
 
     def _read(self, text: str, home: str) -> None:
         for written in lines_of(text):

@@ -11,9 +11,7 @@ import re
 import shutil
 from contextlib import contextmanager, suppress
 from importlib import metadata
-from typing import Callable, Iterator
-
-from ..files import show_names
+from typing import Iterator
 
 _MARK = "mltrain-stand-in"
 _VERSION = re.compile(
@@ -24,8 +22,11 @@ _VERSION = re.compile(
 
 
 @contextmanager
-def standing_in(path: list[str], site: str, say: Callable[[str], None]) -> Iterator[None]:
-    """`path` is the environment's `sys.path`, and `site` its own folder."""
+def standing_in(path: list[str], site: str, lock: str = "") -> Iterator[list[str]]:
+    """`path` is the environment's `sys.path`, and `site` its own folder. `lock` is a lock's text.
+
+    The list that it gives then names the image's packages that were replaced.
+    """
     seen, made = set(), {}
     for folder in path:
         for package in metadata.distributions(path=[folder]):
@@ -35,21 +36,23 @@ def standing_in(path: list[str], site: str, say: Callable[[str], None]) -> Itera
                 is_first = name not in seen
                 seen.add(name)
                 if is_first and not os.path.samefile(folder, site) and _VERSION.fullmatch(version):
-                    info = os.path.join(site, f"{name}-{version}.dist-info")
-                    _write(info, package)
+                    # An older uv would take 2.5.1+cu124 for a lock's 2.5.1.
+                    shown = "0" if lock and "+" in version and version not in lock else version
+                    info = os.path.join(site, f"{name}-{shown}.dist-info")
+                    _write(info, package, shown)
                     made[info] = f"{about['Name']} {version}"
-    yield
-    for info in list(made):
+    replaced: list[str] = []
+    yield replaced
+    for info, title in made.items():
         if os.path.exists(os.path.join(info, _MARK)):
             shutil.rmtree(info)
-            del made[info]
-    if made:
-        say(f"The requirements take the place of the image's {show_names(made.values())}.")
+        else:
+            replaced.append(title)
 
 
-def _write(info: str, package: metadata.Distribution) -> None:
+def _write(info: str, package: metadata.Distribution, version: str) -> None:
     about = package.metadata
-    lines = ["Metadata-Version: 2.1", f"Name: {about['Name']}", f"Version: {about['Version']}"]
+    lines = ["Metadata-Version: 2.1", f"Name: {about['Name']}", f"Version: {version}"]
     lines += [f"Provides-Extra: {each}" for each in about.get_all("Provides-Extra") or ()]
     lines += [f"Requires-Dist: {each}" for each in package.requires or ()]
     files = {"METADATA": "\n".join(lines) + "\n", _MARK: ""}

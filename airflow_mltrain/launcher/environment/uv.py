@@ -18,10 +18,8 @@ from .requirements import Requirements
 from .stand_ins import standing_in
 
 _OLDEST = (0, 8)
-_FLAGS = (
-    *("--no-config", "--no-sources", "--no-python-downloads", "--no-progress", "--color=never"),
-    "--index-strategy=unsafe-best-match",  # As pip: the best version on any of the indexes.
-)
+# As pip: the best version on any of the indexes.
+_FLAGS = ("--no-config", "--no-sources", "--index-strategy=unsafe-best-match")
 
 
 class LeftToPip(Exception):
@@ -29,31 +27,34 @@ class LeftToPip(Exception):
 
 
 class Uv:
-    def __init__(self, node: Node, wanted: Requirements, python: str, pip: list[str]) -> None:
+    def __init__(
+        self, node: Node, wanted: Requirements, python: str, pip: list[str], sites: list[str]
+    ) -> None:
         """`pip` is the start of pip's command to install into the environment of `python`."""
+        self._sites = sites
         self._node, self._wanted, self._python, self._pip = node, wanted, python, pip
         # On the environment's disk, so that uv links the files from its cache and copies none.
         self._folder = os.path.join(os.path.dirname(os.path.dirname(python)), "uv")
 
-    def install(self, site: str) -> None:
+    def install(self, site: str) -> list[str]:
+        """Give the image's packages that it replaced."""
         os.mkdir(self._folder, 0o700)  # Its files may hold an index's password.
         try:
-            self._install(site)
+            return self._install(site)
         finally:
             shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _install(self, site: str) -> None:
+    def _install(self, site: str) -> list[str]:
         for library in self._wanted.libraries:
             # uv would build it apart, where a `setup.py` does not find the image's PyTorch.
             if not (library.endswith(".whl") or os.path.isfile(f"{library}/pyproject.toml")):
                 name = os.path.basename(library)
                 raise LeftToPip(f"{name} may need the image's packages for its build")
-        node, asked = self._node, self._ask_pip()
-        sources = list(_sources(asked, self._wanted.working))
+        if objection := (asked := self._ask_pip()).get("objection"):
+            raise LeftToPip(objection)
+        sources = list(sources_of(asked, self._wanted.working))
         command = [self._in_the_image() or self._from_pip(sources, asked["trusted"])]
-        command += ["pip", "install", f"--python={self._python}", *_FLAGS, *asked["flags"]]
-        command += [f"--allow-insecure-host={host}" for host in asked["trusted"]]
-        command.append(f"--cache-dir={self._folder}/cache")
+        command += ["pip", "install", *_FLAGS, *asked["flags"], *self._options(asked["trusted"])]
         files = {
             "requirement": [*sources, *asked["requirements"]],
             "constraint": asked["constraints"],
@@ -61,11 +62,17 @@ class Uv:
         }
         command += [f"--{name}={self._file(name, lines)}" for name, lines in files.items() if lines]
         env = {name: value for name, value in self._wanted.env.items() if name[:3] != "UV_"}
-        # Otherwise Python compiles only what is imported, and keeps that.
-        command += ["--compile-bytecode"] * bool(env.get("PYTHONDONTWRITEBYTECODE"))
-        with standing_in(asked["path"], site, node.log.say):
+        with standing_in(asked["path"], site) as replaced:
             if (ending := self._wanted.run(command, {**env, **asked["variables"]})).code:
                 raise LeftToPip(f"uv {ending.describe()}")
+        return replaced
+
+    def _options(self, trusted: list[str]) -> list[str]:
+        options = [f"--python={self._python}", f"--cache-dir={self._folder}/cache"]
+        options += ["--no-python-downloads", "--no-progress", "--color=never"]
+        # Otherwise Python compiles only what is imported, and keeps that.
+        options += ["--compile-bytecode"] * bool(self._wanted.env.get("PYTHONDONTWRITEBYTECODE"))
+        return options + [f"--allow-insecure-host={host}" for host in trusted]
 
     def _ask_pip(self) -> dict[str, Any]:
         script = Path(self._folder, "pip_reader.py")
@@ -74,9 +81,7 @@ class Uv:
         if self._wanted.run([self._python, str(script), str(answer), self._wanted.listing]).code:
             raise LeftToPip("pip's settings could not be read for uv")
         self._wanted.hide_passwords(text := answer.read_text())
-        if objection := (asked := dict(json.loads(text))).get("objection"):
-            raise LeftToPip(objection)
-        return asked
+        return dict(json.loads(text))
 
     def _in_the_image(self) -> str | None:
         if uv := shutil.which("uv", path=self._wanted.env.get("PATH")):
@@ -92,7 +97,7 @@ class Uv:
         options = ["--no-deps", "--no-compile", "--only-binary=:all:", "--retries=1"]
         options += [f"--target={self._folder}/tool", "-r", self._file("tool", lines)]
         # Silent, since an error here would read as if a requirement had failed.
-        if self._wanted.run(self._pip + options, output=subprocess.DEVNULL).code:
+        if not self._pip or self._wanted.run(self._pip + options, output=subprocess.DEVNULL).code:
             raise LeftToPip(f"neither the image nor pip's indexes gave {wish}")
         return f"{self._folder}/tool/bin/uv"
 
@@ -103,7 +108,7 @@ class Uv:
         return str(path)
 
 
-def _sources(asked: dict[str, Any], working: str) -> Iterator[str]:
+def sources_of(asked: dict[str, Any], working: str) -> Iterator[str]:
     """As lines of a requirements file."""
 
     def urls(places: list[str]) -> Iterator[str]:
