@@ -3,6 +3,7 @@ BIN := .venv/bin
 UV := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 DEPLOYMENT := .venv-deployment
 TRAINERS := .venv-trainers
+MLFLOW := .venv-mlflow
 TRAINER_TESTS := MLTRAIN_TESTS_REQUIRE_SERVERS=1 $(BIN)/pytest --dist worksteal tests/trainers
 
 # Without cached bytecode, each start of Airflow takes several times as long.
@@ -60,7 +61,7 @@ docs: .venv/has-dev
 installs: .venv/has-dev servers
 	.ci/check-installs
 
-servers:
+servers: $(MLFLOW)/has-server
 	.ci/install-servers
 
 $(BIN)/uv:
@@ -81,6 +82,12 @@ $(BIN)/uv:
 $(DEPLOYMENT)/has-servers:
 	micromamba create --quiet --yes --prefix $(CURDIR)/$(DEPLOYMENT)/servers \
 		--override-channels -c conda-forge redis-server=8 vault=2
+	@touch $@
+
+$(MLFLOW)/has-server: pyproject.toml constraints-mlflow.txt | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(MLFLOW)
+	$(BIN)/uv pip install --quiet --python $(MLFLOW)/bin/python \
+		--constraint constraints-mlflow.txt --group mlflow
 	@touch $@
 
 # PyTorch comes through pip, whose own settings may offer a CPU build. uv does not read them.

@@ -6,6 +6,7 @@ nav:
   - Quick start: index.md
   - Guides:
       - Bring your own script: your-script.md
+      - Train a Python function: functions.md
       - Recipes: recipes.md
       - Metrics and curves: metrics.md
       - Checkpoints and output: checkpoints.md
@@ -19,6 +20,8 @@ nav:
       - Staging data: data.md
       - Schedules and backfills: schedules.md
       - Skip work that is done: cache.md
+      - Promote a model: promotion.md
+      - Track experiments in MLflow: mlflow.md
       - The Training page: ui.md
   - Operate:
       - MWAA, Composer and Helm: managed-airflow.md

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from airflow_mltrain.operators.inputs import Input, PreviousOutput
     from airflow_mltrain.operators.kubernetes import K8sTrainingJob
     from airflow_mltrain.operators.pool import ProvisionPool, ScaleToZero
+    from airflow_mltrain.operators.promotion import PromoteModel
     from airflow_mltrain.operators.staging import StageData
     from airflow_mltrain.operators.train import Train
     from airflow_mltrain.operators.trials import best_trial
@@ -22,6 +23,7 @@ __all__ = [
     "Input",
     "K8sTrainingJob",
     "PreviousOutput",
+    "PromoteModel",
     "ProvisionBatchAccount",
     "ProvisionFilesystem",
     "ProvisionPool",
@@ -41,6 +43,7 @@ _HOMES = {
     "Input": "operators.inputs",
     "K8sTrainingJob": "operators.kubernetes",
     "PreviousOutput": "operators.inputs",
+    "PromoteModel": "operators.promotion",
     "ProvisionBatchAccount": "operators.account",
     "ProvisionFilesystem": "operators.filesystem",
     "ProvisionPool": "operators.pool",

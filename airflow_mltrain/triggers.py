@@ -15,6 +15,7 @@ from asgiref.sync import sync_to_async
 
 from airflow_mltrain.config import connections
 from airflow_mltrain.lifecycle.progress import Publisher, without_texts
+from airflow_mltrain.lifecycle.tracking.tracker import Tracker
 from airflow_mltrain.lifecycle.waiting import Poller
 from airflow_mltrain.model.errors import Reason, Refused, TimedOut, TrainingFailed, Unavailable
 from airflow_mltrain.model.formats import Json
@@ -91,6 +92,8 @@ class WaitTrigger(BaseTrigger):
         else:
             self._poller().abandon()
             self._publish()
+            if self._tracker:
+                self._tracker.end("KILLED", {"is_retried": True})
 
     def _task_state(self) -> str | None:
         from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
@@ -143,7 +146,13 @@ class WaitTrigger(BaseTrigger):
                 self._publish(without_texts(progress))
                 return {"done": value, "progress": progress}
         unsent = self._publish()
+        if self._tracker and self._tracker.latest:  # The worker ends the run, with these curves.
+            unsent = {"progress": self._tracker.latest}
         return {"done": answer.value, **unsent} if isinstance(answer, Done) else answer
+
+    @cached_property
+    def _tracker(self) -> Tracker | None:
+        return Tracker(tracked) if (tracked := self._poller().tracked) else None
 
     @cached_property
     def _publisher(self) -> Publisher:
@@ -151,9 +160,12 @@ class WaitTrigger(BaseTrigger):
 
     def _publish(self, progress: Json | None = None) -> Json:
         """Give what the API server did not take. An event carries that to the worker."""
+        progress = progress or self._poller().wait.progress()
+        if self._tracker:
+            progress = self._tracker.see(progress)
         if not self.task_instance:
             return {}
-        self._publisher.send(progress or self._poller().wait.progress())
+        self._publisher.send(progress)
         return {"progress": self._publisher.unsent} if self._publisher.unsent else {}
 
     def _hand_back(self, why: str) -> Json:

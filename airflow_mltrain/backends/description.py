@@ -44,6 +44,8 @@ class Description:
     """Whether a path means the same on the worker as on its nodes."""
     nodes_use_connections: bool = False
     """Whether its nodes open each bucket with a connection, such as that of an `Input`."""
+    takes_airflows_secrets: bool = True
+    """Whether a job can be given a Variable or a connection's password without showing it."""
     has_pools: bool = False
     """Whether the class also follows `PoolBackend` and `PoolAdmin`."""
     pool_names_ignore_case: bool = False

@@ -80,6 +80,7 @@ class Progress(Handle, frozen=True, kw_only=True, tag="progress"):
     jobs: list[JobEntry] = []
     """For `timeline`. The last is `job`."""
     saving: Saving | None = None
+    mlflow_url: str | None = None
 
     @property
     def is_final(self) -> bool:

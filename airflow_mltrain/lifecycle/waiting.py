@@ -25,6 +25,8 @@ from airflow_mltrain.model.status import Pending
 from airflow_mltrain.model.units import show_duration
 from airflow_mltrain.model.waits import Done, Wait
 
+from .tracking.run import Tracked
+
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
@@ -136,6 +138,7 @@ class _StoredPoller(Handle, frozen=True, tag="wait"):
     began: float
     outage_began: float | None
     shown: str
+    tracked: Tracked | msgspec.UnsetType = msgspec.UNSET
 
 
 class Poller:
@@ -149,6 +152,8 @@ class Poller:
         self.outage = Outage(LONGEST_OUTAGE)
         self.outage.believes_not_found = wait.has_untried_connection
         self.could_not_stop = False
+        self.tracked: Tracked | None = None
+        """The MLflow run that whoever polls is to keep in step."""
         self._shown = ""
 
     def poll(self) -> float | Done:
@@ -191,7 +196,8 @@ class Poller:
 
     def to_json(self) -> Json:
         times = self._poll_interval, self.deadline, self._began, self.outage.began
-        return _StoredPoller(self.wait.KIND, self.wait, *times, self._shown).to_json()
+        tracked = self.tracked or msgspec.UNSET
+        return _StoredPoller(self.wait.KIND, self.wait, *times, self._shown, tracked).to_json()
 
     @classmethod
     def from_json(cls, fields: Json) -> Self:
@@ -202,6 +208,7 @@ class Poller:
         except msgspec.ValidationError as error:
             raise BadArgument("trigger", "…", f"cannot be read: {error}.", SAME_RELEASE) from None
         poller._began, poller._shown = stored.began, stored.shown
+        poller.tracked = stored.tracked or None
         poller.outage.began, poller.outage.believes_not_found = stored.outage_began, False
         return poller
 

@@ -142,6 +142,12 @@ class JobIdentity:
     def name(self) -> str:
         return f"{self.key}-{self.sequence}"
 
+    @property
+    def training_id(self) -> str:
+        """The same for every job of the generation. It starts with the run's start, in UTC."""
+        token = self.generation.token
+        return f"{token[:15]}-{fingerprint(self.key, token)[:8]}"
+
     def to_labels(self) -> dict[str, str]:
         """Each name and value is at most 63 of `[a-z0-9-]`."""
         return {

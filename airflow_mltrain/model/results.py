@@ -20,6 +20,11 @@ class Result(Format, frozen=True, kw_only=True):
     exit_code: int = 0
     output_uri: str | None
     output_is_checkpoint: bool = False
+    output_files: int = 0
+    output_as_of: float | None = None
+    """For an `output_uri` that another training can overwrite: when it was still this one's."""
+    training_id: str | None = None
+    """The same for its retries, and for the cache's hits."""
     metrics: Json = {}
     best_metrics: dict[str, float] = {}
     """For each metric whose name tells whether less or more is better."""

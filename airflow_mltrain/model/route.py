@@ -1,8 +1,8 @@
 """One training, and the places where it may run."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .errors import BadArgument, Refused
 from .spec import JobSpec, PoolSpec, TargetName
@@ -41,6 +41,10 @@ class Route:
     def first(self) -> JobSpec:
         """For what all targets have in common."""
         return self.targets[0].spec
+
+    def with_specs(self, change: Callable[[JobSpec], JobSpec]) -> "Route":
+        targets = (replace(each, spec=change(each.spec)) for each in self.targets)
+        return replace(self, targets=tuple(targets))
 
     def find(self, target_id: str) -> Target | None:
         return next((each for each in self.targets if each.id == target_id), None)

@@ -115,13 +115,13 @@ def receipts(context: Context) -> list["Receipt"]:
 
 def _one(name: str, value: object) -> Parsed:
     if not (isinstance(value, Mapping) and value.get("kind") in (INPUT, PREVIOUS_OUTPUT)):
-        return _place(name, value)
+        return place(name, value)
     Format.check_version(name, value)
     if value["kind"] == PREVIOUS_OUTPUT:
         return None
     for unknown in sorted(value.keys() - {"kind", "version", "url", *_OPTIONS}):
         raise BadArgument(name, unknown, "is no argument of Input.", "Remove it.")
-    url = _place(name, value.get("url"))
+    url = place(name, value.get("url"))
     given = {key: value[key] for key in _OPTIONS if not is_nothing(value.get(key))}
     options = {key: _OPTIONS[key](f"{name}.{key}", each) for key, each in given.items()}
     if options.get("include") == []:
@@ -138,7 +138,7 @@ def _one(name: str, value: object) -> Parsed:
     return {"url": url, **options}
 
 
-def _place(name: str, value: object) -> Url:
+def place(name: str, value: object) -> Url:
     if isinstance(value, Mapping) and "output_uri" in value and "kind" not in value:
         Result.check_version(name, value)
         if value.get("state") == "stopped":

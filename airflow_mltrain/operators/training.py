@@ -20,9 +20,9 @@ from airflow_mltrain.model.spec import Adapted, JobSpec
 from . import arguments, inputs, job_spec, map_keys, sweeps, types
 from .base import generation, run_order, task_ref
 from .failing import fails_fast
-from .following import JobFollower
 from .links import LINKS, publish_links
 from .results import publish_result
+from .tracking import TrackedOperator
 
 if TYPE_CHECKING:
     from airflow_mltrain.lifecycle.handle import JobHandle
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 Placement = TypeVar("Placement", default=Any)
 
 
-class TrainingOperator(JobFollower, Generic[Placement]):
+class TrainingOperator(TrackedOperator, Generic[Placement]):
     """The arguments that `SubmitBatchTask`, `K8sTrainingJob` and `VertexTrainingJob` share.
 
     Each takes a template or another task's output.
@@ -78,6 +78,7 @@ class TrainingOperator(JobFollower, Generic[Placement]):
         on, a trial goes on only if it is within the best `keep` (a third). Otherwise it is skipped.
     :param cache: `True` returns an earlier run's result when the same work was already done. A
         duration, like `"7d"`, also bounds that result's age.
+    :param tracking_conn_id: The connection to an MLflow server, which tracks the task as one run.
     :param cpus: For each node, like `2` or `"500m"`.
     :param memory: For each node, like `"16Gi"` or `"16GB"`.
     :param gpus: For each node. On a node that tasks share, each sees only its own.
@@ -153,6 +154,7 @@ class TrainingOperator(JobFollower, Generic[Placement]):
         metric_patterns: types.MetricPatterns = None,
         early_stop: types.EarlyStop = None,
         cache: types.Cache = None,
+        tracking_conn_id: types.Text = None,
         cpus: types.Cpus = None,
         memory: types.Size = None,
         gpus: types.CountOrZero = None,
@@ -186,6 +188,7 @@ class TrainingOperator(JobFollower, Generic[Placement]):
             if spec.backend == LOCAL:
                 job_spec.log_no_effect([name for name in self.CLOUD_ONLY if getattr(self, name)])
             log_notices(spec)
+            self._check_tracking(context)
             map_keys.claim_for(spec, context)
             is_stopped = sweeps.join(spec, context)
             if cached := self._from_the_cache(context):
@@ -220,6 +223,7 @@ class TrainingOperator(JobFollower, Generic[Placement]):
             super().on_kill()
         elif spec := self._spec:
             _cancel_jobs(lambda: spec)
+        self._end_killed_run()
 
     def abandon(self, context: Context) -> None:
         _cancel_jobs(lambda: self.job_spec(context))
@@ -231,10 +235,11 @@ class TrainingOperator(JobFollower, Generic[Placement]):
             fault = "needs wait=True, since the task that waits compares the trials."
             fix = "To free the worker, pass deferrable=True."
             raise BadArgument("early_stop", given["early_stop"].metric, fault, fix)
-        if given.get("cache") and given.get("wait") is False:
-            fault = "returns a job's handle, and cache= needs its result."
-            fix = "Leave one out. To free the worker, pass deferrable=True."
-            raise BadArgument("wait", False, fault, fix)
+        for name in ("cache", "tracking_conn_id"):
+            if given.get(name) and given.get("wait") is False:
+                fault = f"returns a job's handle, and {name}= needs its result."
+                fix = "Leave one out. To free the worker, pass deferrable=True."
+                raise BadArgument("wait", False, fault, fix)
 
     def adapt(self, given: dict[str, Any]) -> Adapted[Placement] | dict[str, Any]:
         """Turn this operator's own parsed arguments into fields of `JobSpec`, like `placement`.
@@ -300,10 +305,13 @@ class TrainingOperator(JobFollower, Generic[Placement]):
             self.abandon(context)
         sweeps.enter_cached(route, found.reached)
         self._result = found.result
+        if tracker := self._tracker(context):
+            tracker.repeat(found.result["mlflow_run_id"])
         self.publish(found.progress, context)
         return publish_result(found.result, context, has_cache=True)
 
     def _succeed(self, result: Json, context: Context) -> Json:
+        result = self._with_run_ended(result, context)
         self._result, route = result, None
         try:
             if result["state"] != "stopped" and (route := self._cacheable(context)):
@@ -328,7 +336,8 @@ class TrainingOperator(JobFollower, Generic[Placement]):
     def _submit_or_attach(self, job: JobIdentity | None, context: Context) -> "JobHandle":
         from airflow_mltrain.lifecycle.submit import submit_or_attach
 
-        handle = submit_or_attach(self._with_own_stages(self.job_spec(context), context), job)
+        spec = self._with_own_stages(self.job_spec(context), context)
+        handle = submit_or_attach(self._joining_the_run(spec, context), job)
         publish_links(handle, context)
         return handle
 
@@ -340,6 +349,7 @@ class TrainingOperator(JobFollower, Generic[Placement]):
             yield
         except (Refused, TrainingFailed) as error:
             self.publish(describe_refusal(error, task_ref(context), self._spec, has_run), context)
+            self._end_run_by(error, context)
             raise
 
     def _with_own_stages(self, spec: JobSpec, context: Context) -> JobSpec:
@@ -350,10 +360,7 @@ class TrainingOperator(JobFollower, Generic[Placement]):
         return replace(spec, staged=staged_by_own_run(spec, inputs.receipts(context)))
 
     def _on_own_stages(self, route: "Route", context: Context) -> "Route":
-        targets = (
-            replace(it, spec=self._with_own_stages(it.spec, context)) for it in route.targets
-        )
-        return replace(route, targets=tuple(targets))
+        return route.with_specs(lambda spec: self._with_own_stages(spec, context))
 
     def _adapted(self, context: Context, **further: Any) -> dict[str, Any]:
         """`further` is what a target of `Train` takes beside this operator's own arguments."""

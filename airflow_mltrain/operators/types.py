@@ -142,6 +142,7 @@ class TrainingArguments(WaitingArguments, total=False):
     metric_patterns: MetricPatterns
     early_stop: EarlyStop
     cache: Cache
+    tracking_conn_id: Text
     cpus: Cpus
     memory: Size
     gpus: CountOrZero

@@ -2,11 +2,12 @@
 
 import contextlib
 import copy
+import fcntl
 import os
 import uuid
 from collections.abc import Iterator
 from datetime import timedelta
-from typing import Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 from obstore import exceptions
 from obstore.store import LocalStore
@@ -20,6 +21,13 @@ from .credentials import Credentials, storage_credentials
 
 _RETRIES = 2  # Few, since whoever polls a store tries again anyway.
 _IN_ONE_PART = 8 * 2**20
+
+
+class Tag(NamedTuple):
+    """One content of an object. Cloud Storage goes by `version`, and the others by `e_tag`."""
+
+    e_tag: str | None
+    version: str | None
 
 
 class Objects(Protocol):
@@ -97,6 +105,37 @@ class Store:
                     raise
                 self.client.put(self._key(name), content)
         return True
+
+    def read_tagged(self, name: str) -> tuple[bytes, Tag] | None:
+        with self._unless_absent("read", name) as key:
+            reply = self.client.get(key)
+            tag, content = Tag(reply.meta["e_tag"], reply.meta["version"]), bytes(reply.bytes())
+            # A disk may give a new file the number, the time and the size of an old one.
+            return content, Tag(content.hex(), None) if self.url.kind == "file" else tag
+        return None
+
+    def replace(self, name: str, content: bytes, seen: Tag | None) -> bool:
+        """Write an object only if it is as `seen`, or absent for None. Say whether it was."""
+        if self.url.kind == "file":
+            with self._alone():
+                found = self.read_tagged(name)
+                if is_as_seen := (found and found[1]) == seen:
+                    self.write(name, content)
+                return is_as_seen
+        condition: Any = {k: it for k, it in seen._asdict().items() if it} if seen else "create"
+        with storage_errors("write", self.url / name):
+            try:
+                self.client.put(self._key(name), content, mode=condition)
+            except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
+                return False
+        return True
+
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[None]:
+        """The kernel lets go for a process that is killed."""
+        with open((self.url / ".mltrain-lock").path, "a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
 
     def delete(self, name: str) -> None:
         """Deleting what is absent is no error."""

@@ -22,9 +22,10 @@ from .words import words_for
 MOST_POINTS_IN_A_RUN = 50_000
 
 _MOST_BLOCKERS = 3
+_WEB = ("https://", "http://")
 _WITHOUT_A_REPORT: Json = {
     **dict.fromkeys(("name", "map_key", "reason", "backend", "target", "nodes", "axis")),
-    **dict.fromkeys(("console_url", "output_uri", "output_url", "saving")),
+    **dict.fromkeys(("console_url", "output_uri", "output_url", "mlflow_url", "saving")),
     **{n: {} for n in ("env", "hyperparameters", "labels", "metrics", "directions", "curves")},
 }
 
@@ -97,6 +98,7 @@ def _short(job: Job) -> Json:
         "console_url": backends.job_page(progress.backend, progress.url) if progress.job else None,
         "output_uri": progress.output_uri if job.state == "succeeded" else None,
         "output_url": output_page(progress.backend, progress.output_uri),
+        "mlflow_url": url if (url := progress.mlflow_url or "").startswith(_WEB) else None,
     }
 
 

@@ -88,7 +88,7 @@ NOT_TRAINED = {
 # first row. The second chooses a machine or a sign-in, and counts through `gpus` and `nodes` alone.
 APART = {
     *("code", "inputs", "storage", "output_uri", "map_key", "package_uris", "python_module"),
-    *("conn_id", "storage_conn_id", "job_dir", "early_stop", "finish_within"),
+    *("conn_id", "storage_conn_id", "job_dir", "early_stop", "finish_within", "tracking_conn_id"),
     *("machine", "gpu_type", "worker_machine", "parameter_server_machine", "scale_tier"),
     *("flex_start", "gpu_resource", "device_class", "service_account", "encryption_key"),
 }

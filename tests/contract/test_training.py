@@ -1,6 +1,7 @@
 """What a training sees and gives, on every backend."""
 
 import json
+import re
 import threading
 
 import pytest
@@ -46,12 +47,15 @@ def test_success_gives_the_output_the_metrics_and_each_log_line_once(task, task_
     assert not any("##mltrain" in line for line in task_log)
     assert result.pop("cost") == pytest.approx(result["node_seconds"])
     assert result.pop("node_seconds") > 1
+    assert re.fullmatch(r"\d{8}-\d{6}-[a-z2-7]{8}", result.pop("training_id"))
     assert result == {
         "version": 1,
         "state": "succeeded",
         "exit_code": 0,
         "output_uri": task.instance.xcoms["output_uri"],
         "output_is_checkpoint": False,
+        "output_files": 1,
+        "output_as_of": None,
         "metrics": {"loss": 1.0, "accuracy": 0.5},
         "best_metrics": {"loss": 1.0, "accuracy": 0.5},
         "metric_ranges": {"loss": [1.0, 2.0], "accuracy": [0.5, 0.5]},
@@ -65,6 +69,8 @@ def test_success_gives_the_output_the_metrics_and_each_log_line_once(task, task_
         "hyperparameters": {},
         "labels": {"team": "vision"},
         "url": result["url"],
+        "value": None,
+        "mlflow_run_id": None,
         "warnings": [],
     }
     assert task.instance.xcoms["metrics"] == result["metrics"]

@@ -94,6 +94,10 @@ READERS = {
     "page of a sweep's ledger": "lifecycle.early_stop.ledger:Page",
     "result of a stopped trial": "model.results:Result",
     "place of a single target": "lifecycle.failover.whereabouts:Place",
+    "a model's version": "promotion.formats:Version",
+    "the current version": "promotion.formats:Current",
+    "PromoteModel result": "promotion.formats:Promotion",
+    "tracked training result": "model.results:Result",
 }
 
 

@@ -16,5 +16,6 @@ DESCRIPTION = Description(
         "region": f"default: {DEFAULT_REGION}",
         "impersonation_chain": "accounts, joined by commas",
     },
+    takes_airflows_secrets=False,
     storage_scheme="gs://",
 )

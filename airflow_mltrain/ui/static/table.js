@@ -101,6 +101,7 @@ function links(run, trial, toggleFacts, isOpen) {
     { class: "links" },
     trial.console_url && outerLink(trial.console_url, "Console", { ...away, "data-id": `console ${trial.id}` }),
     trial.output_url && outerLink(trial.output_url, "Output", { ...away, "data-id": `output ${trial.id}` }),
+    trial.mlflow_url && outerLink(trial.mlflow_url, "MLflow", { ...away, "data-id": `mlflow ${trial.id}` }),
     hasDetails && html("button", { ...more, on: { click: toggleFacts } }, "Details"),
     hasLog && outerLink(taskPage(run, trial.reporter), "Log"),
   );

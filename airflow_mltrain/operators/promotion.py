@@ -1,0 +1,96 @@
+"""`PromoteModel`."""
+
+from typing import Annotated, Any, Unpack
+
+from airflow.sdk import Asset, Context
+
+from airflow_mltrain.config import settings
+from airflow_mltrain.config.connections import LOCAL
+from airflow_mltrain.model.formats import Json
+from airflow_mltrain.model.urls import Url, local_stand_in
+
+from . import arguments, offers, types
+from .base import Operator
+from .failing import exceptions, fails_fast
+from .types import Parse
+
+
+class PromoteModel(Operator):
+    """Keeps a trained model as a version, and makes it the current one if it is better.
+
+    It takes `to`, or `name` with `mlflow_conn_id`, or both. If the model is not promoted, the task
+    is skipped, and so emits no asset event. It returns `id`, `uri`, `previous`, `metrics` and
+    `mlflow_version`.
+
+    :param training: A training's output, or what `best_trial` chose. To roll back, a version's ID.
+    :param metric: What the two models are compared by. With none, the later logical date wins.
+    :param mode: `"max"` or `"min"`, for a metric whose name does not tell.
+    :param min_improvement: By how much, in the metric's own unit, the model must be better.
+    :param metrics: Further figures of this model: a dict, or an evaluating task's output.
+    :param force: Promote whatever the comparison says.
+    :param to: A folder or a bucket URL, for `versions/ID/` and `current.json`.
+    :param storage_conn_id: The connection for `to`, and for the training's output.
+    :param source_conn_id: Another connection for the training's output.
+    :param name: The registered model in MLflow.
+    :param mlflow_conn_id: The connection to MLflow.
+    :param alias: The alias to move. `"champion"` by default.
+    :param conn_id: With `"local"`, a folder on this machine plays a bucket in `to`. Any other value
+        names the compute's connection, and is not used.
+    """
+
+    ui_color = "#dff5e1"
+
+    def __init__(
+        self,
+        *,
+        training: Annotated[types.Dict, Parse(offers.training)],
+        metric: types.Text = None,
+        mode: Annotated[types.Given, Parse(offers.mode)] = None,
+        min_improvement: Annotated[float | types.Given, Parse(offers.improvement)] = None,
+        metrics: Annotated[types.Dict, Parse(offers.figures)] = None,
+        force: types.Flag = None,
+        to: types.WritableUrl = None,
+        storage_conn_id: types.Text = None,
+        source_conn_id: types.Text = None,
+        name: Annotated[types.Given, Parse(offers.model_name)] = None,
+        mlflow_conn_id: types.Text = None,
+        alias: Annotated[types.Given, Parse(offers.alias)] = None,
+        conn_id: Annotated[types.Given, Parse(arguments.conn_id)] = None,
+        **kwargs: Unpack[types.AirflowArguments],
+    ) -> None:
+        super().__init__(**kwargs)
+        self.keep(locals())
+        fails_fast(offers.check)(vars(self))
+
+    @fails_fast
+    def execute(self, context: Context) -> Json:
+        from airflow_mltrain.promotion.contest import Declined
+
+        from .promoting import promote
+
+        outcome = promote(self._given(), context)
+        if isinstance(outcome, Declined):
+            raise exceptions.AirflowSkipException(outcome.why)
+        promotion = outcome.to_json()
+        for outlet in self.outlets:
+            if isinstance(outlet, Asset):
+                context["outlet_events"][outlet].extra.update(promotion)
+        return promotion
+
+    def native_requests(self, context: Context) -> Json:
+        from .promoting import render
+
+        return render(self._given())
+
+    def placeholder(self, context: Context) -> Json:
+        from airflow_mltrain.promotion.formats import Promotion
+
+        return Promotion(id="<id>", uri="<uri>", previous="<previous>", metrics={}).to_json()
+
+    def _given(self) -> dict[str, Any]:
+        offers.check(given := self.arguments())
+        if given.get("conn_id") == LOCAL and "to" in given and given["to"].kind != "file":
+            played = Url("file", str(local_stand_in(given["to"], settings.local_root())))
+            self.log.info("On conn_id=%r, %s plays %s.", LOCAL, played, given["to"])
+            given["to"] = played
+        return given

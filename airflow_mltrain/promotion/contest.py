@@ -1,0 +1,59 @@
+"""Offers one version to each destination."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from .formats import Current, Version
+from .rule import Rule, succeeding
+
+
+class Place(Protocol):
+    def find(self, version_id: str) -> Version | None: ...
+
+    def current(self) -> Current | None: ...
+
+    def replace(self, new: Current) -> None:
+        """It may do nothing, if another promotion has come since `current` was read."""
+
+    def settle(self, own: Current) -> None:
+        """After a `replace`: undo it, if it has displaced a better model that it did not see."""
+
+
+class Declined(NamedTuple):
+    why: str
+
+
+def contest(offer: Current, rule: Rule, places: Sequence[Place]) -> Current | Declined:
+    """It must win everywhere, so that all destinations serve one model."""
+    for place in places:
+        if declined := _objection(offer, rule, place.current()):
+            return declined
+    won = []
+    for place in places:
+        if isinstance(outcome := _take(offer, rule, place), Declined):
+            return outcome
+        won += [outcome] * (outcome.promoted_by == offer.promoted_by)
+    return won[0] if won else Declined("It is the current version already.")
+
+
+def _take(offer: Current, rule: Rule, place: Place) -> Current | Declined:
+    while True:
+        current = place.current()
+        if declined := _objection(offer, rule, current):
+            return declined
+        if current is None or current.id != offer.id:
+            place.replace(succeeding(offer, current))
+        elif renewed := rule.renewal(offer, current):
+            place.replace(renewed)
+        elif current.promoted_by != offer.promoted_by:
+            return current
+        else:
+            place.settle(current)
+            if (settled := place.current()) and settled.id == offer.id:
+                return settled
+            return Declined("Another promotion came at the same time, and won.")
+
+
+def _objection(offer: Current, rule: Rule, current: Current | None) -> Declined | None:
+    why = None if current and current.id == offer.id else rule.objection(offer, current)
+    return Declined(why) if why else None

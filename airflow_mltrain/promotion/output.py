@@ -1,0 +1,73 @@
+"""The files of a model, which must still be the ones that its training left."""
+
+import logging
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from airflow_mltrain.launcher.protocol.selection import Selection
+from airflow_mltrain.launcher.protocol.staging import is_marker
+from airflow_mltrain.model.errors import Refused, Unavailable
+from airflow_mltrain.model.urls import Url
+from airflow_mltrain.storage.staging.copier import Copier
+from airflow_mltrain.storage.staging.ends import Destination, File, Source
+from airflow_mltrain.storage.staging.patience import reporting
+from airflow_mltrain.storage.staging.progress import CopyProgress, show_files
+from airflow_mltrain.storage.staging.survey import open_place
+
+log = logging.getLogger(__name__)
+
+_CLOCKS_DIFFER_BY = 10.0
+_TRAIN_AGAIN = "Clear the training with Downstream selected."
+
+
+@dataclass(frozen=True)
+class Output:
+    url: Url
+    conn_id: str | None = None
+    count: int = 0
+    """How many files the training wrote."""
+    as_of: float | None = None
+    """For a place that another training can overwrite: when it was still this one's."""
+    is_kept: bool = False
+    """Whether it is a version's folder, which stays as it is."""
+
+    def listed(self) -> tuple[Source, list[File]]:
+        """A file that changes after this cannot be read as one of these."""
+        source = open_place(self.url, self.conn_id, "source_conn_id")
+        files = source.find(Selection()) or []
+        if any(is_marker(each.name) for each in files):
+            raise Unavailable(f"Something is being written to the model's place, {self.url}.")
+        if not files:
+            fix = f"A path must be one that the worker sees. If it was deleted: {_TRAIN_AGAIN}"
+            raise Refused(f"There is no model in {self.url}.", fix)
+        if len(files) < self.count:
+            problem = f"Of the model's {show_files(self.count)}, {self.url} has {len(files)} left."
+            raise Refused(problem, _TRAIN_AGAIN)
+        for each in filter(self._is_newer, files):
+            raise Refused(
+                f"{self.url / each.name} was written after the training, and is not its own.",
+                f"Leave output_uri out, so that each run has a place of its own. {_TRAIN_AGAIN}",
+            )
+        if self.as_of and 0 < self.count < len(files):
+            others = show_files(len(files) - self.count)
+            log.warning("The version also gets %s that the training did not write.", others)
+        return source, files
+
+    def copy_to(self, folder: Destination, tick: Callable[[], None] = lambda: None) -> None:
+        source, files = self.listed()
+        wanted, size = {each.name: each for each in files}, sum(it.size or 0 for it in files)
+        folder.delete([each.name for each in folder.inventory() if each.name not in wanted])
+        folder.sweep()
+        folder.check_fits(wanted, size)
+        progress = CopyProgress(len(files), size)
+        with reporting(progress.__str__):
+            Copier(source, folder, progress).copy(wanted, tick)
+        log.info("%s", progress)
+
+    def _is_newer(self, file: File) -> bool:
+        if self.as_of is None:
+            return False
+        if self.url.is_bucket:
+            return file.written > self.as_of + _CLOCKS_DIFFER_BY
+        return os.stat((self.url / file.name).path).st_mtime > self.as_of
