@@ -204,6 +204,7 @@ class JobRun:
             output_uri=delivered.uri if delivered else None,
             output_is_checkpoint=bool(delivered and delivered.is_checkpoint),
             output_files=delivered.files if delivered else 0,
+            output_stored_at=delivered.stored_at if delivered else None,
             inputs=inputs.described if inputs else {},
             settings=node.plan.settings,
             input_shapes=inputs.shapes if inputs and node.plan.settings else {},

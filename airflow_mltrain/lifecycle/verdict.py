@@ -159,6 +159,7 @@ class Ending:
             output_uri=report.output_uri if report else handle.output_uri,
             output_is_checkpoint=report.output_is_checkpoint if report else False,
             output_files=report.output_files if report else 0,
+            output_stored_at=report.output_stored_at if report else None,
             training_id=handle.job.identity.training_id,
             metrics=storable(report.metrics if report else {}),
             best_metrics=best_of(ranges),

@@ -21,8 +21,7 @@ class Result(Format, frozen=True, kw_only=True):
     output_uri: str | None
     output_is_checkpoint: bool = False
     output_files: int = 0
-    output_as_of: float | None = None
-    """For an `output_uri` that another training can overwrite: when it was still this one's."""
+    output_stored_at: float | None = None
     training_id: str | None = None
     """The same for its retries, and for the cache's hits."""
     metrics: Json = {}

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +13,7 @@ from airflow_mltrain.model import clock
 from airflow_mltrain.model.directions import direction
 from airflow_mltrain.model.errors import BadArgument
 from airflow_mltrain.model.formats import Json
-from airflow_mltrain.model.naming import fingerprint
+from airflow_mltrain.model.naming import GENERATION, KEY, fingerprint
 from airflow_mltrain.model.results import Result
 from airflow_mltrain.model.urls import Url, parse_url
 from airflow_mltrain.promotion.contest import Declined, Place, contest
@@ -29,6 +30,8 @@ from .base import run_order, task_ref
 log = logging.getLogger(__name__)
 
 Given = Mapping[str, Any]
+
+_OF_ONE_TRAINING = re.compile(rf"{KEY}/{GENERATION}/output$")
 
 
 def promote(given: Given, context: Context) -> Promotion | Declined:
@@ -118,17 +121,19 @@ def _stored(version_id: str, place: Place, given: Given) -> Version:
 
 
 def _numbers(own: Mapping[str, Any], given: Given) -> dict[str, float]:
-    figures, metric = {**own, **given.get("metrics", {})}, given.get("metric")
+    # A training's own figure of that name must not stand in for a held-out one.
+    judged, metric = given.get("metrics", own), given.get("metric")
+    figures = {**{name: own[name] for name in own if name != metric}, **judged}
     numbers = {
-        name: value
+        name: float(value)
         for name, value in figures.items()
         if isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
     }
     if not metric or metric in numbers or given.get("force"):
         return numbers
     if metric not in figures:
-        fix = "Name one of those, or pass an evaluation's output as metrics=."
-        raise BadArgument("metric", metric, f"is not among this model's, {sorted(figures)}.", fix)
+        fix = "Name one of those, or pass an evaluation that gives it as metrics=."
+        raise BadArgument("metric", metric, f"is not among this model's, {sorted(judged)}.", fix)
     # JSON has no NaN, so a result has null for it.
     shown = "NaN" if figures[metric] is None else repr(figures[metric])
     fix = "See in its log whether the training diverged."
@@ -139,7 +144,8 @@ def _output_of(result: Result, given: Given) -> Output:
     url, conn_id = _place_of(result, given), None
     if url.is_bucket:
         conn_id = choose_connection(url, given.get("source_conn_id"), given.get("storage_conn_id"))
-    return Output(url, conn_id, result.output_files, result.output_as_of)
+    as_of = None if _OF_ONE_TRAINING.search(url.path) else result.output_stored_at
+    return Output(url, conn_id, result.output_files, as_of)
 
 
 def _place_of(result: Result, given: Given) -> Url:

@@ -6,6 +6,7 @@ from airflow.sdk import Asset, Context
 
 from airflow_mltrain.config import settings
 from airflow_mltrain.config.connections import LOCAL
+from airflow_mltrain.model.errors import BadArgument
 from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.urls import Url, local_stand_in
 
@@ -13,6 +14,9 @@ from . import arguments, offers, types
 from .base import Operator
 from .failing import exceptions, fails_fast
 from .types import Parse
+
+_DECIDING = ("metric", "metrics", "alias")
+"""Where one of these is rendered empty, its default would put another model in service."""
 
 
 class PromoteModel(Operator):
@@ -59,8 +63,13 @@ class PromoteModel(Operator):
         **kwargs: Unpack[types.AirflowArguments],
     ) -> None:
         super().__init__(**kwargs)
+        # In `default_args`, these are a sensor's and a pod's.
+        shared = kwargs.get("default_args") or {}
+        mode = None if mode in ("poke", "reschedule") and mode == shared.get("mode") else mode
+        name = None if not mlflow_conn_id and name == shared.get("name") else name
         self.keep(locals())
         fails_fast(offers.check)(vars(self))
+        self._deciding = [each for each in _DECIDING if getattr(self, each) is not None]
 
     @fails_fast
     def execute(self, context: Context) -> Json:
@@ -70,6 +79,7 @@ class PromoteModel(Operator):
 
         outcome = promote(self._given(), context)
         if isinstance(outcome, Declined):
+            self.log.info("%s", outcome.why)  # Airflow logs a skip's reason only as a field.
             raise exceptions.AirflowSkipException(outcome.why)
         promotion = outcome.to_json()
         for outlet in self.outlets:
@@ -89,6 +99,9 @@ class PromoteModel(Operator):
 
     def _given(self) -> dict[str, Any]:
         offers.check(given := self.arguments())
+        for name in (each for each in self._deciding if each not in given):
+            fix = "See what its template or its task gave."
+            raise BadArgument(name, None, "is empty once it is rendered.", fix)
         if given.get("conn_id") == LOCAL and "to" in given and given["to"].kind != "file":
             played = Url("file", str(local_stand_in(given["to"], settings.local_root())))
             self.log.info("On conn_id=%r, %s plays %s.", LOCAL, played, given["to"])

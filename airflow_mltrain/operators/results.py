@@ -1,14 +1,11 @@
 """Hands a training's result to Airflow."""
 
 import logging
-import re
 from typing import NoReturn
 
 from airflow.sdk import Asset, Context
 
-from airflow_mltrain.model import clock
 from airflow_mltrain.model.formats import Json
-from airflow_mltrain.model.naming import GENERATION, KEY
 from airflow_mltrain.model.terminal import only_colours
 from airflow_mltrain.model.units import show_duration
 
@@ -16,13 +13,9 @@ from .failing import exceptions
 
 log = logging.getLogger(__name__)
 
-_OF_ONE_TRAINING = re.compile(rf"/{KEY}/{GENERATION}/output$")
-
 
 def publish_result(result: Json, context: Context, has_cache: bool = False) -> Json:
     """Give `output_uri` and `metrics` XCom keys of their own, and put them on each asset event."""
-    if result["output_uri"] and not _OF_ONE_TRAINING.search(result["output_uri"]):
-        result = result | {"output_as_of": clock.now()}
     shared = {key: result[key] for key in ("output_uri", "metrics")}
     if getattr(context["task"], "do_xcom_push", True):
         for key, value in shared.items():

@@ -1,11 +1,13 @@
 """The part of a training task that keeps its MLflow run in step."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Context
 
+from airflow_mltrain.model import clock
 from airflow_mltrain.model.errors import Refused, TrainingFailed
 from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.spec import JobSpec
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
 
 PATIENCE_AT_THE_END = 60.0
 """Seconds for which a task whose job has ended waits for an MLflow that is down."""
+_MARGIN = 30.0
+"""Seconds before `execution_timeout` at which that wait ends."""
 
 
 class TrackedOperator(JobFollower):
@@ -35,11 +39,21 @@ class TrackedOperator(JobFollower):
             poller.tracked = tracker.tracked
         return super().poll_until_done(poller, context)
 
+    def resume_execution(
+        self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context
+    ) -> Any:
+        with self._ending_the_run(context):
+            return super().resume_execution(next_method, next_kwargs, context)
+
     @contextlib.contextmanager
     def _reporting(self, context: Context) -> Iterator[None]:
+        with self._ending_the_run(context), super()._reporting(context):
+            yield
+
+    @contextlib.contextmanager
+    def _ending_the_run(self, context: Context) -> Iterator[None]:
         try:
-            with super()._reporting(context):
-                yield
+            yield
         except (Exception, exceptions.AirflowTaskTimeout) as error:
             self._end_run_by(error, context)
             raise
@@ -71,7 +85,8 @@ class TrackedOperator(JobFollower):
         has_link = tracker.has_run
         is_stopped = result["state"] == "stopped"
         known = result | {"failure": ""}
-        tracker.end("KILLED" if is_stopped else "FINISHED", known, PATIENCE_AT_THE_END)
+        left = (self.deadline(context) or math.inf) - clock.now() - _MARGIN
+        tracker.end("KILLED" if is_stopped else "FINISHED", known, min(PATIENCE_AT_THE_END, left))
         if not has_link:
             self.publish(tracker.latest, context)
         return tracker.with_run(result)

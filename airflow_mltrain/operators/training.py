@@ -48,7 +48,8 @@ class TrainingOperator(TrackedOperator, Generic[Placement]):
     :param image: The container image. With no `command`, its entrypoint runs.
     :param code: A file, a folder or a URL, whose content lands in the working directory.
         A relative path starts at the DAG file's folder.
-    :param requirements: Pip requirements: a list, or the path of a file.
+    :param requirements: A list of pip requirements, or the path of a requirements file, a
+        `pyproject.toml`, a `uv.lock` or a `pylock.toml`.
     :param setup: Shell commands that run before the command, in its container.
     :param launcher: `False` runs the command bare, for an image with no Python.
     :param env: Plain variables.

@@ -28,7 +28,7 @@ class Output:
     count: int = 0
     """How many files the training wrote."""
     as_of: float | None = None
-    """For a place that another training can overwrite: when it was still this one's."""
+    """For a place that another training can overwrite: when this one had stored its files."""
     is_kept: bool = False
     """Whether it is a version's folder, which stays as it is."""
 
@@ -44,14 +44,12 @@ class Output:
         if len(files) < self.count:
             problem = f"Of the model's {show_files(self.count)}, {self.url} has {len(files)} left."
             raise Refused(problem, _TRAIN_AGAIN)
+        fix = f"Leave output_uri out, so that each run has a place of its own. {_TRAIN_AGAIN}"
         for each in filter(self._is_newer, files):
-            raise Refused(
-                f"{self.url / each.name} was written after the training, and is not its own.",
-                f"Leave output_uri out, so that each run has a place of its own. {_TRAIN_AGAIN}",
-            )
-        if self.as_of and 0 < self.count < len(files):
+            raise Refused(f"{self.url / each.name} was written after the training.", fix)
+        if self.as_of and len(files) > self.count:
             others = show_files(len(files) - self.count)
-            log.warning("The version also gets %s that the training did not write.", others)
+            raise Refused(f"{self.url} also holds {others} that the training did not write.", fix)
         return source, files
 
     def copy_to(self, folder: Destination, tick: Callable[[], None] = lambda: None) -> None:

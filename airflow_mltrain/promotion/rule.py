@@ -50,8 +50,8 @@ class Rule:
         if self.metric is None:
             # Or a backfill would displace a model that a later run took from the cache.
             return replace(current, order=offer.order) if offer.order > current.order else None
-        is_known = offer.metrics.items() <= current.metrics.items()
-        return None if is_known else replace(current, metrics=current.metrics | offer.metrics)
+        is_known = offer.metrics.keys() <= current.metrics.keys()
+        return None if is_known else replace(current, metrics=offer.metrics | current.metrics)
 
 
 def succeeding(offer: Current, current: Current | None) -> Current:

@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+import time
 
 import pytest
 
@@ -47,6 +48,7 @@ def test_success_gives_the_output_the_metrics_and_each_log_line_once(task, task_
     assert not any("##mltrain" in line for line in task_log)
     assert result.pop("cost") == pytest.approx(result["node_seconds"])
     assert result.pop("node_seconds") > 1
+    assert result.pop("output_stored_at") == pytest.approx(time.time(), abs=600)
     assert re.fullmatch(r"\d{8}-\d{6}-[a-z2-7]{8}", result.pop("training_id"))
     assert result == {
         "version": 1,
@@ -55,7 +57,6 @@ def test_success_gives_the_output_the_metrics_and_each_log_line_once(task, task_
         "output_uri": task.instance.xcoms["output_uri"],
         "output_is_checkpoint": False,
         "output_files": 1,
-        "output_as_of": None,
         "metrics": {"loss": 1.0, "accuracy": 0.5},
         "best_metrics": {"loss": 1.0, "accuracy": 0.5},
         "metric_ranges": {"loss": [1.0, 2.0], "accuracy": [0.5, 0.5]},

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 from airflow.sdk import DAG, Asset, task
 
-from airflow_mltrain import PromoteModel, Train, testing
+from airflow_mltrain import K8sTrainingJob, PromoteModel, Train, WaitForTask, testing
 from airflow_mltrain.model.errors import BadArgument, Refused
 from tests.promotion.models import Skipped, files_of, promote
+from tests.support.servers import eventually
 from tests.support.tasks import TaskInstance, is_final
 
 SAVES = "import os, sys; open(os.environ['MLTRAIN_OUTPUT_DIR'] + '/model', 'w').write(sys.argv[1])"
@@ -137,13 +138,52 @@ def test_a_retry_and_a_cache_hit_share_a_version_and_a_clear_makes_another(local
 
 
 def test_an_output_that_a_later_training_has_overwritten_is_refused(local_root, disk, tmp_path):
-    earlier, later = (train(text, output_uri=tmp_path / "fixed") for text in "ab")
+    command, fixed = ["python", "-c", SAVES, "a"], {"output_uri": tmp_path / "fixed"}
+    job = testing.run(
+        K8sTrainingJob(task_id="a", conn_id="local", command=command, wait=False, **fixed)
+    )
+    eventually((tmp_path / "fixed/model").exists)
+    later = train("b", **fixed)
+    earlier = testing.run(WaitForTask(task_id="wait", job=job, poll_interval=0.1))
 
     with pytest.raises(Refused, match=r"fixed/model was written after the training.*output_uri"):
         promote(earlier, to=disk.url)
 
     assert disk.model(promote(later, to=disk.url)["id"]) == {"model": b"b"}
     assert len(disk.versions()) == 1
+
+
+def test_last_nights_files_in_a_fixed_place_are_not_tonights_model(local_root, disk, tmp_path):
+    train("a", output_uri=tmp_path / "fixed")
+    saves_nothing = Train(
+        task_id="b", conn_id="local", command="true", output_uri=tmp_path / "fixed"
+    )
+
+    with pytest.raises(Refused, match="also holds 1 file that the training did not write"):
+        promote(testing.run(saves_nothing), to=disk.url)
+
+
+def test_offering_the_current_model_again_adds_figures_and_changes_none(disk, trained):
+    promote(model := trained(0.9), to=disk.url, metric="accuracy")
+    again = {"accuracy": 0.1, "f1": 0.5, "ended_ns": 1798772544123456789}
+
+    with pytest.raises(Skipped, match="already"):
+        promote(model, to=disk.url, metric="f1", metrics=again)
+
+    assert disk.current()["metrics"] == pytest.approx(again | {"accuracy": 0.9})
+
+
+def test_each_item_can_have_its_own_place(disk, trained):
+    promote(trained(map_key="rome"), to=disk.url + "/{{ task.training.map_key }}")
+
+    assert disk.below("rome").current()
+
+
+def test_a_sensors_mode_and_a_pods_name_in_default_args_are_not_its_own(disk, trained):
+    with DAG("shared", default_args={"mode": "reschedule", "name": "pod"}):
+        it = PromoteModel(task_id="promote", training=trained(), metric="accuracy", to=disk.url)
+
+    assert testing.run(it)["id"] == disk.current()["id"]
 
 
 def test_an_earlier_releases_result_is_promoted_once(disk, trained):
@@ -184,6 +224,9 @@ def test_on_a_laptop_a_folder_plays_the_bucket(local_root, trained):
         ({"metrics": {"loss": None}}, {"metric": "loss"}, "is NaN for this model"),
         ({}, {"metric": "f1", "metrics": {"f1": float("inf")}}, "is inf for this model"),
         ({"metrics": {"f1": "high"}}, {"metric": "f1"}, "is 'high' for this model"),
+        ({}, {"metric": "accuracy", "metrics": {"f1": 1}}, r"not among this model's, \['f1'\]"),
+        ({}, {"metric": "{{ '' }}", "mode": "{{ '' }}"}, "metric=None is empty once"),
+        ({}, {"metric": "accuracy", "metrics": "{{ none }}"}, "metrics=None is empty once"),
         ({"output_is_checkpoint": True}, {}, "checkpoint that stood in.*output_dir"),
         ({"state": "stopped", "output_uri": None}, {}, "early_stop ended"),
         ({"output_uri": None}, {}, "no output"),

@@ -5,6 +5,7 @@ import json
 import logging
 import textwrap
 import uuid
+from datetime import timedelta
 
 import pytest
 
@@ -12,6 +13,7 @@ from airflow_mltrain import K8sTrainingJob, Train, TrainingFailed, testing
 from airflow_mltrain.lifecycle.tracking import tracker
 from airflow_mltrain.model.errors import BadArgument
 from airflow_mltrain.operators import tracking
+from airflow_mltrain.operators.failing import exceptions
 from airflow_mltrain.targets import Kubernetes
 from tests.contract.conftest import PREAMBLE
 from tests.promotion.models import promote
@@ -214,6 +216,26 @@ def test_a_connection_that_cannot_be_right_is_refused_before_any_job(
         instance.run(Train(task_id="t", conn_id="local", command="true", tracking_conn_id="wrong"))
 
     assert not (local_root / "jobs").exists()
+
+
+def test_the_wait_for_mlflow_ends_before_the_tasks_time_does(gateway, instance):
+    gateway.rule = lambda asked: gateways.Reply(503, {})
+
+    instance.run(training("", gateway.server, execution_timeout=timedelta(seconds=25)))
+
+    assert len(gateway.asked) == 2
+
+
+def test_a_trigger_that_times_out_ends_the_run(mlflow, instance):
+    context = instance.context(training("time.sleep(600)", mlflow, deferrable=True))
+    with pytest.raises(exceptions.TaskDeferred):
+        context["task"].execute(context)
+    context = instance.rendered(training("time.sleep(600)", mlflow, deferrable=True))
+
+    with pytest.raises(Exception, match="timeout"):
+        context["task"].resume_execution("__fail__", {"error": "Trigger timeout"}, context)
+
+    assert [each["status"] for each in mlflow.runs(instance.dag_id)] == ["FAILED"]
 
 
 def test_tracking_needs_the_result():

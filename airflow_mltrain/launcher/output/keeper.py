@@ -32,6 +32,7 @@ class Delivered(NamedTuple):
     uri: str
     is_checkpoint: bool
     files: int
+    stored_at: float
 
 
 class Output:
@@ -90,7 +91,7 @@ class Output:
             raise Failure("storage", message, retryable=as_failure(error).retryable) from None
         node.log.say(f"Stored {len(files)} file(s) of output in {destination.uri}.")
         self._warn_of_earlier_files(files)
-        return Delivered(destination.uri, is_checkpoint, len(files))
+        return Delivered(destination.uri, is_checkpoint, len(files), time.time())
 
     def keep_apart(self, destination: Location) -> int:
         """Store what a failed start left, but for numbered checkpoints. Count the files."""

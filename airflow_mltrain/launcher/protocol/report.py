@@ -45,6 +45,7 @@ class Report:
     output_is_checkpoint: bool = False
     """Whether the command left no model of its own, so that a checkpoint stands in."""
     output_files: int = 0
+    output_stored_at: float | None = None
     inputs: dict[str, dict[str, str | None]] = field(default_factory=dict)
     """The `url` and the `fingerprint` of each."""
     settings: str = ""

@@ -38,7 +38,7 @@ def deliver(route: Route, site: Site, result: Json, is_wanted: Callable[[], bool
                 to_checkpoint_uri(route, open_site(route, site), copying)
             if place:
                 files = _copy(route, open_site(route, site), stored, place, copying)
-                result = {**result, "output_uri": str(place.url)}
+                result = {**result, "output_uri": str(place.url), "output_stored_at": clock.now()}
     except Overtaken:
         raise Refused("This task was cleared, so this try's output is not copied.") from None
     except Refused as error:
