@@ -194,7 +194,8 @@ class Training:
                     fetching.wait_for(self._fetch_data)
                 raise
             finally:
-                self._env.update({n: env[n] for n in ("PATH", "VIRTUAL_ENV") if n in env})
+                changed = env.keys() & {"PATH", "PYTHONPATH", "VIRTUAL_ENV"}
+                self._env.update({name: env[name] for name in changed})
         self.warnings += python.warnings
         return python.command
 

@@ -7,12 +7,13 @@ import ast
 import builtins
 import dis
 import inspect
+import json
 import linecache
 import pathlib
 import re
 import textwrap
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from types import CodeType, NoneType, SimpleNamespace, UnionType
@@ -37,11 +38,17 @@ class Function:
     """From `def` on, indented as it is in the file."""
     inputs: dict[str, bool]
     """For each parameter that is annotated `Path`, whether it may be None."""
+    postpones_annotations: bool
+    """Whether its file has `from __future__ import annotations`."""
 
     @property
     def digest(self) -> str:
         """Where it stands does not count."""
         return fingerprint(textwrap.dedent(self.source), sorted(self.inputs))
+
+    def digest_with(self, arguments: Mapping[str, Any]) -> str:
+        """The order of a dict's keys counts, since the function can see it."""
+        return fingerprint(self.digest, {name: json.dumps(it) for name, it in arguments.items()})
 
 
 @lru_cache(256)
@@ -50,7 +57,9 @@ def read(function: Callable[..., Any]) -> Function:
     source = "".join(lines[node.lineno - 1 : node.end_lineno])
     if node.args.vararg or node.args.posonlyargs:
         raise _refusal(function, "takes arguments that have no name.", "Remove the '*args' or '/'.")
-    if names := _outside_names(function, node):
+    inputs = dict(_inputs(function, node.args))
+    flags = function.__code__.co_flags & __future__.annotations.compiler_flag
+    if names := _outside_names(function, node, flags):
         fault = (
             f"uses {', '.join(names)} from outside itself, and only its own lines reach the node."
         )
@@ -59,8 +68,8 @@ def read(function: Callable[..., Any]) -> Function:
             "or put it in a module of code= and import that in the function."
         )
         raise _refusal(function, fault, fix)
-    inputs = dict(_inputs(function, node.args))
-    return Function(node.name, function.__code__.co_filename, node.lineno, source, inputs)
+    file = function.__code__.co_filename
+    return Function(node.name, file, node.lineno, source, inputs, bool(flags))
 
 
 def _definition(function: Callable[..., Any]) -> tuple[ast.FunctionDef, list[str]]:
@@ -80,11 +89,14 @@ def _definition(function: Callable[..., Any]) -> tuple[ast.FunctionDef, list[str
     raise _refusal(function, "is no plain function whose source can be read.", fix)
 
 
-def _outside_names(function: Callable[..., Any], node: ast.FunctionDef) -> list[str]:
+def _outside_names(function: Callable[..., Any], node: ast.FunctionDef, flags: int) -> list[str]:
     """Compile it alone, as the node will, and see what it then looks up."""
-    node.decorator_list, closure = [], function.__code__.co_freevars
+    node.decorator_list, node.returns, closure = [], None, function.__code__.co_freevars
+    for each in ast.walk(node.args):
+        if isinstance(each, ast.arg):
+            each.annotation = None
     try:
-        code = compile(ast.Module([node], []), "", "exec", __future__.annotations.compiler_flag)
+        code = compile(ast.Module([node], []), "", "exec", flags, dont_inherit=True)
     except SyntaxError:  # It has a `nonlocal`.
         return sorted(closure)
     known = vars(builtins).keys() - function.__globals__.keys() - set(closure)

@@ -113,6 +113,8 @@ class ProjectFiles:
                 files = [at for each in patterns for at in root.glob(f"{each}/{_PYPROJECT}")]
                 if folder / _PYPROJECT in (files := [file, *files]):
                     members = {_name(_load(at).get("project", {})): at.parent for at in files}
+                    if folder == self._folder != root and (root / "uv.lock").exists():
+                        self._warn("pins nothing, and its workspace's uv.lock is not used.")
                     for name, source in _uv(self._read_settings(root)).get("sources", {}).items():
                         self._follow(name, source, root, members)
                 break
@@ -155,12 +157,26 @@ class ProjectFiles:
         exempt = [_name(about), *map(_name, manifest.get("overrides", ()))]
         exempt += manifest.get("excludes", ())
         locked = {need["name"] for extra in ("", *self._extras) for need in _needs(root, extra)}
-        for wish in _parsed(self._declared(about)):
-            name = canonicalize_name(wish.name)
+        asked = root.get("metadata", {}).get("requires-dist", ())
+        extras = {(each["name"], extra) for each in asked for extra in each.get("extras", ())}
+
+        def fits(wish: Requirement, name: str) -> bool:
             versions = [each.get("version") for each in lock["package"] if each["name"] == name]
-            fits = any(not at or wish.specifier.contains(at, prereleases=True) for at in versions)
-            if not (wish.marker or name in exempt or (name in locked and fits)):
-                fault = f"is out of date: its {_PYPROJECT} asks for {name}{wish.specifier}."
+            within = (not at or wish.specifier.contains(at, prereleases=True) for at in versions)
+            return not versions or any(within)
+
+        settings = _uv(self._read_settings(self._folder))
+        overrides = [it for it in settings.get("override-dependencies", ()) if isinstance(it, str)]
+        needs = list(_parsed(self._declared(about)))
+        for wish in (*needs, *_parsed(overrides)):
+            name = canonicalize_name(wish.name)
+            is_met = fits(wish, name)
+            if wish in needs:
+                has_extras = all((name, canonicalize_name(it)) in extras for it in wish.extras)
+                is_met = name in exempt or (is_met and name in locked and has_extras)
+            if not (is_met or wish.marker):
+                wish.url = None  # It may hold a password.
+                fault = f"is out of date: its {_PYPROJECT} asks for {wish}."
                 raise self._refusal(fault, "Run `uv lock`.")
 
     def _gather_pylock(self, lock: Toml) -> None:

@@ -160,7 +160,7 @@ class JobSpec(Generic[Placement]):
         if self.task_digest:
             return self.task_digest
         code = self.code.digest if isinstance(self.code, Bundle) else str(self.code)
-        code += self.function.digest if self.function else ""
+        code += self.function.digest_with(self.hyperparameters) if self.function else ""
         inputs = {name: str(url) for name, url in self.inputs.items()}
         inputs |= dict.fromkeys(self.previous_outputs, "PreviousOutput()")
         patterns = {n: str(at.selection) for n, at in self.input_options.items() if at.selection}

@@ -8,7 +8,7 @@ from airflow.sdk.definitions.mappedoperator import validate_mapping_kwargs
 
 from airflow_mltrain.model import function
 
-from .function import TrainFunction
+from .function import FIXED, TrainFunction
 
 
 class _Decorated(_TaskDecorator[..., Any, TrainFunction]):
@@ -18,7 +18,10 @@ class _Decorated(_TaskDecorator[..., Any, TrainFunction]):
         # Also after each `.override` and `.partial`.
         paths = function.read(self.function).inputs
         super().__attrs_post_init__()  # type: ignore[no-untyped-call]
-        given = dict(self.kwargs)
+        # Under `.expand`, Airflow would keep only its own arguments of the task's `default_args`.
+        defaults = self.kwargs.get("default_args") or {}
+        names = defaults.keys() & TrainFunction.ARGUMENTS.keys() - FIXED.keys()
+        given = {**{name: defaults[name] for name in names}, **self.kwargs}
         values = given.pop("op_kwargs", {})
         validate_mapping_kwargs(TrainFunction, "train", given)  # type: ignore[arg-type]
         TrainFunction.check_keywords(given)

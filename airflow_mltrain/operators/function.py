@@ -15,7 +15,7 @@ from .failing import fails_fast
 from .tidying import is_literal, is_nothing
 from .train import Train
 
-_FIXED: dict[str, Any] = {
+FIXED: dict[str, Any] = {
     "command": ("python", f"${function.VARIABLE}"),
     **dict.fromkeys(("hyperparameters", "flag_format", "launcher")),
 }
@@ -58,7 +58,7 @@ class TrainFunction(Train):
         self.check_keywords(kwargs)
         if not getattr(self, "_BaseOperator__from_mapped", False):
             task_id = get_unique_task_id(task_id, kwargs.get("dag"), kwargs.get("task_group"))
-        super().__init__(task_id=task_id, **kwargs | _FIXED)
+        super().__init__(task_id=task_id, **kwargs | FIXED)
         self.python_callable = python_callable
         self._function = function.read(python_callable)
         self.keep({"op_kwargs": self._bound(op_args, op_kwargs or {})})

@@ -44,7 +44,7 @@ def test_arguments_inputs_and_code_arrive_and_the_return_comes_back(tmp_path, we
         import numpy as np
         from helper import NAME
 
-        def read(file: Path) -> TaskInstance:
+        def read(file):
             return file.read_text()
 
         with open(os.environ["MLTRAIN_METRICS_FILE"], "a") as file:
@@ -109,7 +109,7 @@ def test_it_runs_on_the_oldest_python_with_no_package(tmp_path):
 
         @dataclasses.dataclass
         class Settings:
-            rate: float | None
+            rate: float
 
         return dataclasses.asdict(Settings(rate))
 
@@ -209,3 +209,57 @@ def test_a_short_report_has_all_of_a_value_or_none():
     assert {read_report(short[:end]).value for end in range(900, 4096, 97)} == {"", value}
     larger = Report.from_json(replace(report, value=value * 3).to_short_json())
     assert (larger.has_value, larger.value) == (True, "")
+
+
+def test_annotations_inside_the_function_mean_what_they_do_at_home():
+    @local
+    def fit(rate: TaskInstance) -> TaskInstance:
+        from dataclasses import dataclass, fields
+        from typing import ClassVar
+
+        @dataclass
+        class Settings:
+            version: ClassVar[int] = 3
+            rate: float = 0.1
+
+        return [Settings(rate).rate, fields(Settings)[0].type("2")]
+
+    assert run(fit(0.5))["value"] == [0.5, 2.0]
+
+
+def test_a_worker_that_runs_the_script_again_as_lightning_does_gives_no_return():
+    @local
+    def fit():
+        import atexit
+        import os
+        import subprocess
+        import sys
+
+        if "LOCAL_RANK" in os.environ:
+            return {"accuracy": 0.1}
+        again = [sys.executable, sys.argv[0]]
+        atexit.register(subprocess.run, again, env={**os.environ, "LOCAL_RANK": "1"})
+        return {"accuracy": 0.9}
+
+    assert run(fit())["value"] == {"accuracy": 0.9}
+
+
+def test_a_dict_in_another_order_is_other_work():
+    @task.train(conn_id="local", poll_interval=0.1, cache="1d")
+    def fit(steps):
+        return list(steps)
+
+    run(fit({"scale": 1, "pca": 2}))
+
+    assert run(fit({"pca": 2, "scale": 1}))["value"] == ["pca", "scale"]
+
+
+def test_the_tasks_own_default_args_reach_each_of_its_trials():
+    @local
+    def fit(rate):
+        return rate
+
+    with DAG("sweep"):
+        mapped = fit.override(default_args={"labels": {"team": "a"}}).expand(rate=[1])
+
+    assert run(mapped)["labels"] == {"team": "a"}

@@ -86,6 +86,7 @@ def test_a_file_that_cannot_work_is_refused_before_submitting(tmp_path, name, te
     [
         (["alpha>=2"], "alpha>=2"),
         (["alpha", "beta"], "beta"),
+        (["alpha[fast]"], r"alpha\[fast\]"),
         (["Alpha<2", "beta; os_name == 'x'"], None),
     ],
 )
@@ -119,6 +120,27 @@ def test_another_python_is_refused_where_the_nodes_is_known(tmp_path, backend, i
             render(backend, **arguments)
     else:
         render(backend, **arguments)
+
+
+def test_a_lock_holds_while_it_meets_its_extras_and_overrides(locked):
+    override = '[tool.uv]\noverride-dependencies = ["alpha=={}"]'.format
+    folder = locked({"pyproject.toml": pyproject("alpha>=1", "beta[Fast]>=1", more=override(1))})
+    render(requirements=folder / "uv.lock")
+    write(folder, {"pyproject.toml": pyproject("alpha>=1", more=override(2))})
+
+    with pytest.raises(BadArgument, match=r"(?s)out of date.*asks for alpha==2"):
+        render(requirements=folder / "uv.lock")
+
+
+def test_a_members_pyproject_says_that_it_leaves_the_workspaces_lock_unused(locked, caplog):
+    root = pyproject("alpha>=1", more='[tool.uv.workspace]\nmembers = ["job"]')
+    folder = locked(
+        {"pyproject.toml": root, "job/pyproject.toml": pyproject("beta>=1", name="job")}
+    )
+
+    render(requirements=folder / "job/pyproject.toml")
+
+    assert "its workspace's uv.lock is not used" in caplog.text
 
 
 def test_only_what_the_lock_installs_is_shipped_and_never_twice(locked):

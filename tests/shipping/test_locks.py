@@ -90,6 +90,20 @@ def test_a_function_with_a_uv_lock_trains_at_the_pinned_versions(tmp_path, index
     assert TaskInstance().run(train().operator)["value"] == 1
 
 
+@slow
+def test_a_lock_wins_over_a_package_on_pythonpath(tmp_path, index):
+    about = "Metadata-Version: 2.1\nName: alpha\nVersion: 9\n"
+    write(tmp_path / "path", {"alpha.py": "says = 9", "alpha-9.dist-info/METADATA": about})
+    env = offline(index) | {"PYTHONPATH": f"{os.environ['PYTHONPATH']}:{tmp_path}/path"}
+    file, command = pinned(tmp_path, index, "uv.lock") / "uv.lock", ["python", "-c", REPORTS]
+
+    result = TaskInstance().run(
+        Train(task_id="train", conn_id="local", command=command, requirements=file, env=env)
+    )
+
+    assert result["metrics"]["alpha"] == 1
+
+
 @pytest.mark.parametrize(
     ("name", "kind"),
     [("pylock.toml", SubmitBatchTask), pytest.param("pyproject.toml", Train, marks=slow)],

@@ -6,6 +6,7 @@ interpreter never changes, and a read-only image works like any other.
 
 from __future__ import annotations
 
+import glob
 import json
 import os
 import re
@@ -59,7 +60,7 @@ class Python:
             return
         self._check_version(base["version"].split()[0])
         environment = self._environment(base)
-        self._tell_of_replaced(environment)
+        self._see_to_replaced(environment)
         self._put_first_on_path(os.path.join(environment, "bin"))
         self._env["VIRTUAL_ENV"] = environment
         if is_named:
@@ -71,13 +72,17 @@ class Python:
             advice = "Use an image with such a Python, or change requires-python and lock again."
             raise Failure("setup_failed", message, retryable=False, advice=advice)
 
-    def _tell_of_replaced(self, environment: str) -> None:
+    def _see_to_replaced(self, environment: str) -> None:
         """Also for a job that finds the environment built."""
         with suppress(FileNotFoundError), open(os.path.join(environment, _REPLACED)) as file:
             names = show_names(json.load(file), most=100)  # `torch` comes late among them.
             text = f"The requirements take the place of the image's {names}."
             self.warnings += [text] * bool(self._plan.project)
             (self._node.log.warn if self.warnings else self._node.log.say)(text)
+            if self._plan.project and (path := self._env.get("PYTHONPATH")):
+                # What is replaced may lie there, and would come first.
+                own = glob.glob(f"{glob.escape(environment)}/lib/*/site-packages")
+                self._env["PYTHONPATH"] = os.pathsep.join([*own, path])
 
     @cached_property
     def _requirements(self) -> Requirements:

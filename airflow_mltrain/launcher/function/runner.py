@@ -31,6 +31,8 @@ def main() -> None:
         place = os.environ.get(f"MLTRAIN_INPUT_{name.upper()}")
         # With copy=False it is a URL, of whose two slashes a Path would keep one.
         arguments[name] = Path(place) if place and "://" not in place else place
+    # Lightning runs this script again for each further GPU, and those are not rank 0.
+    first = os.environ.setdefault("MLTRAIN_FUNCTION_PID", str(os.getpid()))
     sys.path.insert(0, os.getcwd())
     try:
         value = _defined(call)(**arguments)
@@ -38,6 +40,8 @@ def main() -> None:
         # Python's own hook would look for the lines on disk.
         traceback.print_exception(type(error), error, error.__traceback__.tb_next)  # type: ignore[union-attr]
         sys.exit(1)
+    if first != str(os.getpid()):
+        return
     try:
         returned = {"value": _plain(value, "value", _DEEPEST)}
     except NotJson as error:
@@ -52,8 +56,14 @@ def _defined(call: dict[str, Any]) -> Any:
     # Removing the indentation would change the text in a string of several lines.
     opening = ["if 1:\n"] if source[0].isspace() else []
     tree = ast.parse("".join(opening + lines[len(opening) :]), file)
-    # Annotations may name what only the DAG file has, so none is evaluated.
-    code = compile(tree, file, "exec", __future__.annotations.compiler_flag)
+    # Its own annotations may name what only the DAG file has.
+    own = next(each for each in ast.walk(tree) if isinstance(each, ast.FunctionDef))
+    own.returns = None
+    for each in ast.walk(own.args):
+        if isinstance(each, ast.arg):
+            each.annotation = None
+    flags = __future__.annotations.compiler_flag * call["postpones_annotations"]
+    code = compile(tree, file, "exec", flags, dont_inherit=True)
     names = {"__name__": "__main__"}
     exec(code, names)
     return names[call["name"]]
