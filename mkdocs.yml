@@ -4,47 +4,54 @@ use_directory_urls: false
 
 nav:
   - Quick start: index.md
-  - Guides:
-      - Bring your own script: your-script.md
-      - Train a Python function: functions.md
-      - Recipes: recipes.md
+  - Upgrading: upgrading.md
+  - Run your code:
+      - Your own script: your-script.md
+      - Hugging Face, Lightning, Keras and others: recipes.md
+      - A Python function: functions.md
+      - Checkpoints and resuming: checkpoints.md
       - Metrics and curves: metrics.md
-      - Checkpoints and output: checkpoints.md
+  - Spend less:
       - Fail-over, spot GPUs and deadlines: train.md
-      - Add training to a DAG: your-dag.md
       - Sweeps and early stopping: sweeps.md
+      - Caching: cache.md
+  - Build a pipeline:
+      - Add training to a DAG: your-dag.md
+      - Stage data: data.md
+      - Schedules, backfills and warm starts: schedules.md
+      - Promote and roll back: promotion.md
+      - MLflow: mlflow.md
+      - Test your DAG: testing-your-dag.md
+  - See what happened:
+      - The Training page: ui.md
+      - Debug a hang or a failure: debugging.md
+      - Alerts, StatsD and lineage: monitoring.md
+  - Backends:
+      - This machine: local.md
+      - Kubernetes: kubernetes.md
+      - Vertex AI: vertex.md
+      - Azure Batch: azure-batch.md
+  - Run a platform:
+      - MWAA, Composer and Helm: managed-airflow.md
+      - Docker Compose: compose.md
+      - From KubernetesPodOperator: from-kubernetes-pod-operator.md
+      - A shared Batch pool: shared-pools.md
+      - Batch accounts and Lustre: azure-resources.md
+  - Reference:
+      - Arguments, result and settings: reference.md
+      - Failure reasons: failures.md
+      - Command line: command-line.md
       - Templates and forms: arguments.md
       - Overrides: overrides.md
-      - Debug a hang or a failure: debugging.md
-      - Test your DAG: testing-your-dag.md
-      - Staging data: data.md
-      - Schedules and backfills: schedules.md
-      - Skip work that is done: cache.md
-      - Promote a model: promotion.md
-      - Track experiments in MLflow: mlflow.md
-      - The Training page: ui.md
-  - Operate:
-      - MWAA, Composer and Helm: managed-airflow.md
-      - Running a shared pool: shared-pools.md
-      - Metrics, lineage and alerts: monitoring.md
-      - Docker Compose: compose.md
-  - Backends:
-      - On this machine: local.md
-      - Azure Batch: azure-batch.md
-      - Azure resources: azure-resources.md
-      - Kubernetes: kubernetes.md
-      - From KubernetesPodOperator: from-kubernetes-pod-operator.md
-      - Vertex AI: vertex.md
-  - Look up:
-      - Reference: reference.md
-      - Failures: failures.md
-      - Command line: command-line.md
-      - The launcher: launcher.md
+      - Glossary: glossary.md
       - Guarantees: guarantees.md
+      - What was tested: tested.md
       - Performance: performance.md
-  - Contributing:
+  - Internals:
+      - Contributing: contributing.md
       - Running the tests: testing.md
       - Architecture: architecture.md
+      - The launcher: launcher.md
       - Adding a backend: new-backend.md
 
 validation:

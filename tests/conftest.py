@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.network import install_guard
+from tests.support.servers import summary_of_skips
 
 # Each module of tests/fixtures holds the session fixtures of one kind of server.
 pytest_plugins = [
@@ -54,6 +55,13 @@ def _no_earlier_secrets():
     from airflow.sdk._shared.secrets_masker import reset_secrets_masker
 
     reset_secrets_masker()
+
+
+def pytest_unconfigure(config):
+    """The last line says what was skipped. `-rs` lists each."""
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    if reporter and (skipped := reporter.stats.get("skipped")):
+        reporter.write_line(summary_of_skips([each.longrepr[2] for each in skipped]))
 
 
 @pytest.hookimpl(tryfirst=True)

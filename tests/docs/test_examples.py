@@ -160,7 +160,7 @@ def test_the_whole_dags_train_on_this_machine(new_airflow, tmp_path):
     def output(dag, task_id, name):
         return Path(returned[dag, task_id]["output_uri"], name).read_bytes()
 
-    assert digits.score(output("train", "train", "model.joblib")) > 0.9
+    assert digits.score(output("train", "wait", "model.joblib")) > 0.9
     assert digits.score(output("quick_start", "train", "model.joblib")) > 0.95
     for dag, task_id in [("fit_line", "train"), ("in_two_steps", "wait"), ("sweep", "choose")]:
         assert json.loads(output(dag, task_id, "model.json")) == {

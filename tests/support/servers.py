@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -20,6 +21,18 @@ def missing(what, remedy="Run `make servers` to install it."):
     if os.environ.get("MLTRAIN_TESTS_REQUIRE_SERVERS"):
         pytest.fail(message, pytrace=False)
     pytest.skip(message)
+
+
+def summary_of_skips(reasons):
+    matches = (re.search(r"(\S+) is not installed\. Run `make servers`", it) for it in reasons)
+    lacking = [each[1] for each in matches if each]
+    parts = []
+    if lacking:
+        names = ", ".join(sorted(set(lacking)))
+        parts.append(f"{len(lacking)} for want of {names}, which `make servers` installs")
+    if others := len(reasons) - len(lacking):
+        parts.append(f"{others} for reasons that `pytest -rs` lists")
+    return f"Skipped: {'; '.join(parts)}."
 
 
 def program(name):
