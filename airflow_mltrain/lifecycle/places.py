@@ -5,25 +5,27 @@ from airflow_mltrain.backends.base import SignsInToStorage
 from airflow_mltrain.config import settings
 from airflow_mltrain.config.connections import LOCAL
 from airflow_mltrain.model.spec import JobSpec
-from airflow_mltrain.model.urls import Url, local_stand_in
+from airflow_mltrain.model.urls import Url, played_locally
 from airflow_mltrain.storage.credentials import Credentials, choose_connection, storage_credentials
 from airflow_mltrain.storage.staging.disk import Disk
 from airflow_mltrain.storage.staging.ends import Destination
 
 
 def as_on_node(spec: JobSpec, url: Url) -> Url:
-    if spec.backend == LOCAL and url.kind != "http":
-        return Url("file", str(local_stand_in(url, settings.local_root())))
-    return url
+    return played_locally(url, settings.local_root()) if spec.backend == LOCAL else url
+
+
+def is_within_reach(spec: JobSpec, url: Url) -> bool:
+    """Whether it is a bucket, or a folder that the worker shares with the nodes."""
+    url = as_on_node(spec, url)
+    return url.is_bucket or (url.kind == "file" and backends.describe(spec.backend).shares_our_disk)
 
 
 def open_place(spec: JobSpec, url: Url, conn_id: str | None = None) -> Destination | None:
-    """Give None for what is not a bucket, or a folder that the worker shares with the nodes."""
-    url = as_on_node(spec, url)
-    if url.kind == "file" and backends.installed()[spec.backend].shares_our_disk:
-        return Disk(url)
-    if not url.is_bucket:
+    if not is_within_reach(spec, url):
         return None
+    if not (url := as_on_node(spec, url)).is_bucket:
+        return Disk(url)
     from airflow_mltrain.storage.staging.bucket import Bucket
 
     return Bucket(url, credentials_for(spec, url, conn_id))

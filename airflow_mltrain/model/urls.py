@@ -136,6 +136,11 @@ def local_stand_in(url: Url, local_root: Path) -> Path:
     return Path(local_root, "buckets", url.kind, url.bucket, url.path)
 
 
+def played_locally(url: Url, local_root: Path) -> Url:
+    """What a task on `conn_id="local"` uses for this place. The web plays itself."""
+    return url if url.kind == "http" else Url("file", str(local_stand_in(url, local_root)))
+
+
 def without_secrets(text: str) -> str:
     """Drop the query and the password of every URL in this text."""
     text = re.sub(r"(://[^/\s:@]*):[^/\s]*@", r"\1:***@", text)

@@ -8,7 +8,7 @@ from airflow_mltrain.config import settings
 from airflow_mltrain.config.connections import LOCAL
 from airflow_mltrain.model.errors import BadArgument
 from airflow_mltrain.model.formats import Json
-from airflow_mltrain.model.urls import Url, local_stand_in
+from airflow_mltrain.model.urls import played_locally
 
 from . import arguments, offers, types
 from .base import Operator
@@ -103,7 +103,7 @@ class PromoteModel(Operator):
             fix = "See what its template or its task gave."
             raise BadArgument(name, None, "is empty once it is rendered.", fix)
         if given.get("conn_id") == LOCAL and "to" in given and given["to"].kind != "file":
-            played = Url("file", str(local_stand_in(given["to"], settings.local_root())))
+            played = played_locally(given["to"], settings.local_root())
             self.log.info("On conn_id=%r, %s plays %s.", LOCAL, played, given["to"])
             given["to"] = played
         return given

@@ -10,7 +10,7 @@ from airflow_mltrain.config.connections import LOCAL
 from airflow_mltrain.model.errors import BadArgument
 from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.units import unwrapped
-from airflow_mltrain.model.urls import Url, local_stand_in, without_secrets
+from airflow_mltrain.model.urls import Url, played_locally, without_secrets
 
 from . import arguments, types
 from .base import task_ref
@@ -138,7 +138,7 @@ def _end(given: Mapping[str, Any], name: str) -> Url:
     url: Url = given[name]
     has_own_access = url.kind in ("file", "http") or url.query or given.get(f"{name}_conn_id")
     if given.get("conn_id") == LOCAL and not has_own_access:
-        return Url("file", str(local_stand_in(url, settings.local_root())))
+        return played_locally(url, settings.local_root())
     if url.kind == "pvc":
         fix = "Name its mount's path, or a bucket."
         raise BadArgument(name, url, "is a claim, which only pods can reach.", fix)

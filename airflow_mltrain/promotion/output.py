@@ -9,10 +9,9 @@ from airflow_mltrain.launcher.protocol.selection import Selection
 from airflow_mltrain.launcher.protocol.staging import is_marker
 from airflow_mltrain.model.errors import Refused, Unavailable
 from airflow_mltrain.model.urls import Url
-from airflow_mltrain.storage.staging.copier import Copier
+from airflow_mltrain.storage.staging.copier import copy_files
 from airflow_mltrain.storage.staging.ends import Destination, File, Source
-from airflow_mltrain.storage.staging.patience import reporting
-from airflow_mltrain.storage.staging.progress import CopyProgress, show_files
+from airflow_mltrain.storage.staging.progress import show_files
 from airflow_mltrain.storage.staging.survey import open_place
 
 log = logging.getLogger(__name__)
@@ -54,14 +53,10 @@ class Output:
 
     def copy_to(self, folder: Destination, tick: Callable[[], None] = lambda: None) -> None:
         source, files = self.listed()
-        wanted, size = {each.name: each for each in files}, sum(it.size or 0 for it in files)
+        wanted = {each.name: each for each in files}
         folder.delete([each.name for each in folder.inventory() if each.name not in wanted])
         folder.sweep()
-        folder.check_fits(wanted, size)
-        progress = CopyProgress(len(files), size)
-        with reporting(progress.__str__):
-            Copier(source, folder, progress).copy(wanted, tick)
-        log.info("%s", progress)
+        log.info("%s", copy_files(source, folder, wanted, tick))
 
     def _is_newer(self, file: File) -> bool:
         if self.as_of is None:

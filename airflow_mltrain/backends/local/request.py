@@ -18,7 +18,7 @@ from airflow_mltrain.model.inputs import argument_of
 from airflow_mltrain.model.launch import Launch
 from airflow_mltrain.model.secrets import SecretRef
 from airflow_mltrain.model.spec import JobSpec, Lease
-from airflow_mltrain.model.urls import Url, local_stand_in
+from airflow_mltrain.model.urls import Url, local_stand_in, played_locally
 from airflow_mltrain.storage.access import NodeAccess
 
 from . import hardware, work
@@ -118,8 +118,7 @@ def _common_plan(launch: Launch, root: Path, delivery: str = "") -> tuple[Plan, 
     access = NodeAccess(mounted=lambda _, url: url.path if url.kind == "file" else None)
 
     def locate(name: str, url: Url) -> Location:
-        played = url if url.kind == "http" else Url("file", str(local_stand_in(url, root)))
-        return access.locate(name, played)
+        return access.locate(name, played_locally(url, root))
 
     paths = {name: os.path.join(delivery, name) for name in bundles(launch.spec)}
     at = {name: Location("path", path, path) for name, path in paths.items()}

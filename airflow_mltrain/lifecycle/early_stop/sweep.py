@@ -8,7 +8,6 @@ from functools import partial
 
 from msgspec import UNSET, Struct, UnsetType
 
-from airflow_mltrain import backends
 from airflow_mltrain.backends.base import OpensRecords
 from airflow_mltrain.launcher.protocol import paths
 from airflow_mltrain.launcher.protocol.activity import Activity
@@ -22,7 +21,7 @@ from airflow_mltrain.storage.record import RecordStores
 from airflow_mltrain.storage.store import Objects, Store, require_conditional_put
 
 from ..handle import JobHandle
-from ..places import as_on_node, credentials_for
+from ..places import as_on_node, credentials_for, is_within_reach
 from ..waiting import persist
 from . import halving
 from .ledger import Ledger
@@ -60,9 +59,7 @@ class Sweep(Struct, frozen=True):
 
 def readable_storage(spec: JobSpec) -> Url:
     url = spec.storage and as_on_node(spec, spec.storage)
-    if url and (
-        url.is_bucket or (url.kind == "file" and backends.describe(spec.backend).shares_our_disk)
-    ):
+    if url and is_within_reach(spec, url):
         return url
     assert spec.early_stop
     has = f"{url} is none" if url else "the task has none"

@@ -12,7 +12,8 @@ from airflow_mltrain.launcher.protocol.replies import GZIP_START
 from airflow_mltrain.model.errors import Unavailable
 
 from .digests import Digests, digest_of
-from .ends import PART_SIZE, Chunks, Destination, File, Source
+from .ends import PART_SIZE, Chunks, Destination, File, Source, size_of
+from .patience import reporting
 from .progress import CopyProgress
 from .unpacking import unpacked
 
@@ -116,3 +117,16 @@ class Copier:
             return False
         self._without_md5.add(end)  # The content is right, so this store's tags are not MD5s.
         return True
+
+
+def copy_files(
+    source: Source, folder: Destination, files: dict[str, File], tick: Callable[[], None]
+) -> CopyProgress:
+    """Copy them if they fit, and log how it goes. `files` are by the names that they get."""
+    size = size_of(files.values())
+    progress = CopyProgress(len(files), size)
+    if files:
+        folder.check_fits(files, size)
+        with reporting(progress.__str__):
+            Copier(source, folder, progress).copy(files, tick)
+    return progress

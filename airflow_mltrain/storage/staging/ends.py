@@ -97,3 +97,7 @@ class Destination(Source, Protocol):
 
 def save(end: Destination, name: str, content: bytes) -> None:
     end.write(name, [content], len(content))
+
+
+def size_of(files: Iterable[File]) -> int:
+    return sum(file.size or 0 for file in files)

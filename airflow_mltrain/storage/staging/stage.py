@@ -14,7 +14,7 @@ from airflow_mltrain.model.units import show_size
 from airflow_mltrain.model.urls import Url
 
 from .copier import Copier
-from .ends import Destination, File, Source
+from .ends import Destination, File, Source, size_of
 from .lock import LockLost
 from .manifest import Entry, Intent, Item, Manifest, Origin
 from .marker import Marker
@@ -191,7 +191,7 @@ class Stage:
     ) -> None:
         folder, touched = target.folder, [*plan.copy, *plan.delete]
         replaced = [present[name] for name in touched if name in present]
-        folder.check_fits(plan.copy, _bytes(plan.copy.values()) - _bytes(replaced))
+        folder.check_fits(plan.copy, size_of(plan.copy.values()) - size_of(replaced))
         turn.lock.confirm()
         marker.set(touched)
         manifest.history = manifest.history.adding(self.dag_run, touched)
@@ -208,7 +208,7 @@ class Stage:
     def _copy(
         self, files: dict[str, File], folder: Destination, turn: Turn, manifest: Manifest
     ) -> None:
-        self._state = progress = CopyProgress(len(files), _bytes(files.values()))
+        self._state = progress = CopyProgress(len(files), size_of(files.values()))
         next_save = clock.now() + SAVE_SECONDS
 
         def save() -> None:
@@ -259,7 +259,7 @@ class Stage:
             self.source.url,
             self.destination.url,
             show_files(len(plan.copy)),
-            show_size(_bytes(plan.copy.values())),
+            show_size(size_of(plan.copy.values())),
             f"{plan.unchanged:,}",
         )
         if idle := self.selection.unmatched([file.name or self.source.url.name for file in files]):
@@ -279,10 +279,6 @@ class Stage:
                 show_files(len(plan.strangers)),
                 show_names(plan.strangers),
             )
-
-
-def _bytes(files: Iterable[File]) -> int:
-    return sum(file.size or 0 for file in files)
 
 
 def _versions(files: Iterable[File]) -> dict[str, str]:

@@ -4,9 +4,8 @@ import logging
 from collections.abc import Callable
 
 from airflow_mltrain.model import clock
-from airflow_mltrain.storage.staging.copier import Copier
+from airflow_mltrain.storage.staging.copier import copy_files
 from airflow_mltrain.storage.staging.ends import Destination, File
-from airflow_mltrain.storage.staging.patience import reporting
 from airflow_mltrain.storage.staging.progress import CopyProgress
 
 from .as_launcher import files_in
@@ -33,13 +32,7 @@ class Copying:
 
     def copy(self, source: Destination, to: Destination, files: dict[str, File]) -> CopyProgress:
         """`files` are the source's, by the names that they get."""
-        size = sum(each.size or 0 for each in files.values())
-        progress = CopyProgress(len(files), size)
-        if files:
-            to.check_fits(files, size)
-            with reporting(progress.__str__):
-                Copier(source, to, progress).copy(files, self._tick)
-        return progress
+        return copy_files(source, to, files, self._tick)
 
     def add_missing(self, source: Destination, to: Destination) -> None:
         """For files that never change."""
