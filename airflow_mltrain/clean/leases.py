@@ -2,7 +2,7 @@
 
 from airflow_mltrain.backends.base import EndedLease
 from airflow_mltrain.model import clock
-from airflow_mltrain.model.status import State
+from airflow_mltrain.model.status import State, latest_by_key
 
 from .survey import Survey, Terms
 from .tasks import LONGEST_WAIT
@@ -12,9 +12,8 @@ def why_kept(lease: EndedLease, terms: Terms, survey: Survey) -> str | None:
     """A retry learns from the service what its task's earlier jobs did, and have used."""
     if why := lease.obstacle or terms.why_not_ours(lease.deployment):
         return why
-    in_order = sorted(lease.jobs, key=lambda each: each.job.identity.sequence)
     until = lease.ended + LONGEST_WAIT
-    for key, last in {each.job.identity.key: each for each in in_order}.items():
+    for key, last in latest_by_key(lease.jobs).items():
         generation, task = last.job.identity.generation, survey.tasks.get(key)
         if task:
             may_go_on = not task.has_ended

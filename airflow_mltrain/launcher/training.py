@@ -102,8 +102,8 @@ class Training:
             node.processes.start(self._command, self._env, self._folder)
         except Failure as failure:
             raise self._with_diagnosis(failure, self._command) from None
-        if node.team.rank == 0:
-            self._start_chores()
+        if node.team.rank == 0 and self.checkpoints:
+            self.checkpoints.watch(self.metrics.secure, self.activity.note_saved)
         try:
             ending = node.processes.wait()
             if not ending.code and node.processes.has_leftovers():
@@ -212,9 +212,9 @@ class Training:
             fetching.wait_for(self._fetch_code)
             # These may lie in the code, where a restore and a build must not meet.
             has_own_folders = plan.output_dir or plan.checkpoint_dir
-            if not (
-                Requirements(node, dict(self._env), self._folder).names_data or has_own_folders
-            ):
+            # Anew, since the files that it includes from the code are there only now.
+            wanted = Requirements(node, dict(self._env), self._folder)
+            if not (wanted.names_data or has_own_folders):
                 return self._folder
         fetching.wait_for(self._fetch_data)
         return self._folder
@@ -294,6 +294,7 @@ class Training:
         if resume_from := checkpoints.restore():
             self._env[RESUME_VARIABLE] = resume_from
         self.checkpoints = checkpoints
+        self.warnings += checkpoints.warnings
         self.activity.note_saved(checkpoints.seconds_saved)
 
     def _expanded(self, command: list[str]) -> list[str]:
@@ -337,7 +338,3 @@ class Training:
         inputs = self.inputs.variables.values() if self.inputs else ()
         origin = self.checkpoints.origin if self.checkpoints else (None, None)
         self.metrics.watch(folders, inputs, *origin)
-
-    def _start_chores(self) -> None:
-        if self.checkpoints:
-            self.checkpoints.watch(self.metrics.secure, self.activity.note_saved)

@@ -8,7 +8,14 @@ from airflow_mltrain.model import clock
 from airflow_mltrain.model.errors import NEW_LEASE, Reason, TrainingFailed
 from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.spec import Compute, Lease
-from airflow_mltrain.model.status import INTERRUPTED, JobStatus, Pending, State, Usage
+from airflow_mltrain.model.status import (
+    INTERRUPTED,
+    JobStatus,
+    Pending,
+    State,
+    Usage,
+    latest_by_key,
+)
 from airflow_mltrain.model.units import show_duration
 from airflow_mltrain.model.waits import Done, Wait
 
@@ -146,9 +153,7 @@ class PoolRelease(Wait):
 
     def _tell_of_stopped_jobs(self, lease: Lease, usage: Usage) -> None:
         """The jobs hold the mark, so only training again can turn this task green."""
-        jobs = backends.for_pools(self.conn_id).jobs_under(lease)
-        in_order = sorted(jobs, key=lambda each: each.job.identity.sequence)
-        latest = {each.job.identity.key: each for each in in_order}
+        latest = latest_by_key(backends.for_pools(self.conn_id).jobs_under(lease))
         if not (stopped := [each for each in latest.values() if each.failure == INTERRUPTED]):
             return
         message = (

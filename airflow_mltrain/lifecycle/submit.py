@@ -82,10 +82,9 @@ def readable(jobs: Sequence[JobStatus]) -> list[JobStatus]:
 
 def render(spec: JobSpec) -> Json:
     """Give the native requests for a first job, with no connection and no secret."""
-    identity = JobIdentity(spec.task.key, 1, spec.generation, spec.digest)
     placeholders = {name: f"<{ref}>" for name, ref in spec.secrets.items() if ref.is_airflows}
     backend: JobBackend = backends.backend_class(spec.backend)
-    return backend.render(Launch(spec, identity, placeholders, meeting_key=_NO_KEY))
+    return backend.render(Launch(spec, spec.first_job, placeholders, meeting_key=_NO_KEY))
 
 
 def submit_or_attach(spec: JobSpec, successor: JobIdentity | None = None) -> JobHandle:

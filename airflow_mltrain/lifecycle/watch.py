@@ -147,10 +147,8 @@ class JobWatch(Wait):
             jobs = [*jobs, own]
         keeper, generation = newest(jobs), job.identity.generation
         for other in jobs:
-            is_duplicate = other is not keeper and other.state in (State.QUEUED, State.RUNNING)
-            if is_duplicate and not generation.precedes(other.job.identity.generation):
-                log.warning("Job %s is a second one for this task: cancelling it.", other.job.id)
-                backend.cancel(other.job)
+            if other is not keeper and not generation.precedes(other.job.identity.generation):
+                self._cancel_duplicate(other)
         if own is None or keeper is None or keeper is own:
             return own
         if own.state is State.SUCCEEDED and keeper.state is State.FAILED:
@@ -161,10 +159,18 @@ class JobWatch(Wait):
         ):
             return own
         log.info("Following job %s instead.", keeper.job.id)
-        self.handle = structs.replace(self.handle, stored_job=StoredJob.of(keeper.job))
+        self._turn_to(keeper)
+        return keeper
+
+    def _cancel_duplicate(self, other: JobStatus) -> None:
+        if other.state in (State.QUEUED, State.RUNNING):
+            log.warning("Job %s is a second one for this task: cancelling it.", other.job.id)
+            self._backend.cancel(other.job)
+
+    def _turn_to(self, other: JobStatus) -> None:
+        self.handle = structs.replace(self.handle, stored_job=StoredJob.of(other.job))
         self.cursor.clear()
         self._summary = self._new_summary()
-        return keeper
 
     def _time_the_queue(self, status: JobStatus) -> None:
         if status.state is State.QUEUED:

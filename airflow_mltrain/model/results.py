@@ -73,7 +73,7 @@ def choose_trial(
     way = mode or direction(metric) or "max"
     choose = max if way == "max" else min
     score = partial(_last, metric) if at == "last" else partial(_best, metric, choose)
-    scored = [trial for trial in trials if _is_score(score(trial))]
+    scored = [trial for trial in trials if is_score(score(trial))]
     if not scored:
         names = sorted({name for trial in trials for name in trial["metrics"]})
         raise BadArgument(
@@ -90,7 +90,7 @@ def choose_trial(
         mode=way,
         at=at,
         score=score(best),
-        last=last if _is_score(last := _last(metric, best)) else None,
+        last=last if is_score(last := _last(metric, best)) else None,
         map_index=best.get("map_index", -1),
         output_uri=best.get("output_uri"),
     )
@@ -109,7 +109,7 @@ def _last(metric: str, trial: Mapping[str, Any]) -> Any:
 def _best(metric: str, choose: Callable[[Any], Any], trial: Mapping[str, Any]) -> Any:
     if reached := trial.get("metric_ranges", {}).get(metric):
         return choose(reached)
-    if _is_score(_last(metric, trial)):
+    if is_score(_last(metric, trial)):
         fault = f"needs every value of {metric!r}, and a result has only the last."
         raise BadArgument("at", "best", fault, "Pass at='last', or train that trial again.")
     return None
@@ -123,5 +123,5 @@ def _checked(result: object) -> Mapping[str, Any]:
     return result
 
 
-def _is_score(value: object) -> bool:
+def is_score(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)

@@ -16,7 +16,7 @@ from .function import Function
 from .hyperparameters import DEFAULT_FORMAT, Values
 from .inputs import InputOptions, argument_of
 from .money import Price
-from .naming import Generation, TaskRef, fingerprint
+from .naming import Generation, JobIdentity, TaskRef, fingerprint
 from .secrets import SecretRef
 from .urls import Url
 
@@ -184,6 +184,10 @@ class JobSpec(Generic[Placement]):
     def time_to_stop(self) -> float:
         """Seconds for which a job may go on billing after its limit has passed."""
         return self.grace_period + WIND_DOWN + REACTION_TIME
+
+    @property
+    def first_job(self) -> JobIdentity:
+        return JobIdentity(self.task.key, 1, self.generation, self.digest)
 
     @property
     def records(self) -> Url | None:

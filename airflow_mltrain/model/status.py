@@ -1,6 +1,6 @@
 """What a service says about a job or a pool, in words that all backends share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -103,6 +103,12 @@ class JobStatus:
     @property
     def queue_seconds(self) -> float | None:
         return None if self.started is None else max(0.0, self.started - self.created)
+
+
+def latest_by_key(jobs: Iterable[JobStatus]) -> dict[str, JobStatus]:
+    """Of each task, the job with the highest sequence."""
+    in_order = sorted(jobs, key=lambda each: each.job.identity.sequence)
+    return {each.job.identity.key: each for each in in_order}
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from airflow_mltrain.model.spec import Adapted, Compute, JobSpec, Lease, PoolSpe
 
 from . import types
 from .base import Parser, generation, task_ref
-from .pool import DEFAULT_CONN_ID, ProvisionPool, conn_id_for
+from .pool import DEFAULT_CONN_ID, ProvisionPool, conn_id_for, warn_of_no_sharing
 from .training import TrainingOperator
 
 log = logging.getLogger(__name__)
@@ -129,9 +129,8 @@ def _pool_for(given: Mapping[str, Any]) -> dict[str, Any]:
     pool |= {name: given[name] for name in ("spot", "job_priority") if name in given}
     if (nodes := given.get("nodes", 1)) > 1:
         pool["nodes_per_job"] = nodes
-    for name in ("update", "job_priority") if "name" not in pool else ():
-        if pool.get(name):
-            log.warning("%s has no effect, since a pool with no name= is not shared.", name)
+    if "name" not in pool:
+        warn_of_no_sharing(update=pool.get("update"), job_priority=pool.get("job_priority"))
     needs, chosen = sizes.Needs(**fields_of(sizes.Needs, given)), {}
     if "machine" in pool:
         sizes.check("machine", pool["machine"], pool["machine"], needs)

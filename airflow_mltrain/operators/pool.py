@@ -138,9 +138,8 @@ class ProvisionPool(WaitingOperator):
         if spec.conn_id == LOCAL:
             log_no_effect([name for name in _CLOUD_ONLY if getattr(self, name)])
         warn_of_shared_name(spec.conn_id)
-        for name in ("update", "job_priority") if spec.name is None else ():
-            if getattr(spec, name):
-                log.warning("%s has no effect, since a pool with no name= is not shared.", name)
+        if spec.name is None:
+            warn_of_no_sharing(update=spec.update, job_priority=spec.job_priority)
         if spec.is_unattended:
             log.info("ScaleToZero has already run, so this lease keeps no idle nodes.")
         return self.wait_for(_take_lease(spec, clock.now() + spec.max_queue_time), context)
@@ -279,6 +278,12 @@ def _take_lease(spec: PoolSpec, give_up_at: float) -> "Wait":
         return PoolVacant(spec.conn_id, spec.name or "", spec.account, give_up_at)
     log.info("Pool %s is leased until %s.", lease.pool, clock.show(lease.expires))
     return PoolReady(lease, clock.now() + spec.max_queue_time)
+
+
+def warn_of_no_sharing(**given: object) -> None:
+    for name, value in given.items():
+        if value:
+            log.warning("%s has no effect, since a pool with no name= is not shared.", name)
 
 
 def conn_id_for(compute: Compute, given: str | None) -> str:

@@ -1,7 +1,6 @@
 """What `PromoteModel` does with its parsed arguments."""
 
 import logging
-import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -14,7 +13,7 @@ from airflow_mltrain.model.directions import direction
 from airflow_mltrain.model.errors import BadArgument
 from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.naming import GENERATION, KEY, fingerprint
-from airflow_mltrain.model.results import Result
+from airflow_mltrain.model.results import Result, is_score
 from airflow_mltrain.model.urls import Url, parse_url
 from airflow_mltrain.promotion.contest import Declined, Place, contest
 from airflow_mltrain.promotion.folder import CURRENT, VERSIONS, Folder
@@ -124,11 +123,7 @@ def _numbers(own: Mapping[str, Any], given: Given) -> dict[str, float]:
     # A training's own figure of that name must not stand in for a held-out one.
     judged, metric = given.get("metrics", own), given.get("metric")
     figures = {**{name: own[name] for name in own if name != metric}, **judged}
-    numbers = {
-        name: float(value)
-        for name, value in figures.items()
-        if isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
-    }
+    numbers = {name: float(value) for name, value in figures.items() if is_score(value)}
     if not metric or metric in numbers or given.get("force"):
         return numbers
     if metric not in figures:

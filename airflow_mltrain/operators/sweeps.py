@@ -78,8 +78,8 @@ def _waiting(context: Context, trials: set[int]) -> list[int]:
     """Those that are cleared or gone. One that is only between two steps may be among them."""
     own: Any = context["ti"]
     states = task_states(own, [own.task_id])
-    is_cleared = (*NOT_STARTED, "restarting").__contains__
-    return [at for at in trials if is_cleared(states.get(f"{own.task_id}_{at}"))]
+    cleared = (*NOT_STARTED, "restarting")
+    return [at for at in trials if states.get(f"{own.task_id}_{at}") in cleared]
 
 
 def _skipped_with(task: Any, group: Any, seen: set[str]) -> Iterator[Any]:

@@ -70,8 +70,8 @@ class TrainingOperator(TrackedOperator, Generic[Placement]):
         to `MLTRAIN_CHECKPOINT_DIR`.
     :param checkpoint_marker: A pattern for the file that the script writes last in a checkpoint,
         like `"step-*/done"`. Known layouts, such as Hugging Face's, need none.
-    :param resume_mode: `"auto"` resumes unless the code or settings changed. `"always"` resumes
-        then too, and `"never"` starts afresh.
+    :param resume_mode: `"auto"` resumes, but after a clear only if the code, the settings and the
+        data are the same. `"always"` resumes then too, and `"never"` starts afresh.
     :param metric_patterns: For a script that only prints its metrics: from a name to a regular
         expression with one group, like `{"loss": r"loss: (\\S+)"}`.
     :param early_stop: For a mapped task: the metric by which to stop its hopeless trials, or a
@@ -127,7 +127,7 @@ class TrainingOperator(TrackedOperator, Generic[Placement]):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         # Last, so that it sees the others rendered.
-        cls.template_fields = tuple(sorted(cls.template_fields, key="map_key".__eq__))
+        cls.template_fields = tuple(sorted(cls.template_fields, key=lambda name: name == "map_key"))
 
     def __init__(
         self,
@@ -195,7 +195,7 @@ class TrainingOperator(TrackedOperator, Generic[Placement]):
             if cached := self._from_the_cache(context):
                 return cached
             # A trial that was stopped keeps the job that it has, however that has ended.
-            handle = self._submit_or_attach(_first_job(spec) if is_stopped else None, context)
+            handle = self._submit_or_attach(spec.first_job if is_stopped else None, context)
         if arguments.flag("wait", self.wait):
             return self.wait_for(self._watch_of(handle, context), context)
         (summary := Summary(handle)).read()
@@ -216,7 +216,7 @@ class TrainingOperator(TrackedOperator, Generic[Placement]):
 
     @fails_fast
     def wait_again(self, context: Context) -> Any:
-        first = _first_job(self.job_spec(context))
+        first = self.job_spec(context).first_job
         return self.wait_for(self._watch_from(first, context), context)
 
     def on_kill(self) -> None:
@@ -263,7 +263,7 @@ class TrainingOperator(TrackedOperator, Generic[Placement]):
 
         spec = self.job_spec(context)
         if not arguments.flag("wait", self.wait):
-            job = StoredJob({}, "<id>", _first_job(spec).to_labels())
+            job = StoredJob({}, "<id>", spec.first_job.to_labels())
             return JobHandle(
                 backend=spec.backend, conn_id=spec.conn_id, stored_job=job, task_id=self.task_id
             ).to_json()
@@ -272,13 +272,9 @@ class TrainingOperator(TrackedOperator, Generic[Placement]):
 
     def render_template(self, content: Any, context: Any, *args: Any, **kwargs: Any) -> Any:
         # Airflow reads this after the fields are rendered, and shows it in the index's place.
-        if self.map_key is not None and getattr(context.get("ti"), "map_index", -1) not in (
-            None,
-            -1,
-        ):
-            context["map_index_template"] = (
-                context.get("map_index_template") or "{{ task.map_key }}"
-            )
+        if self.map_key is not None and _is_mapped(context):
+            template = context.get("map_index_template")
+            context["map_index_template"] = template or "{{ task.map_key }}"
         return super().render_template(content, context, *args, **kwargs)
 
     def _cacheable(self, context: Context) -> "Route | None":
@@ -382,8 +378,8 @@ class TrainingOperator(TrackedOperator, Generic[Placement]):
         return self._spec
 
 
-def _first_job(spec: JobSpec) -> JobIdentity:
-    return JobIdentity(spec.task.key, 1, spec.generation, spec.digest)
+def _is_mapped(context: Context) -> bool:
+    return getattr(context.get("ti"), "map_index", -1) not in (None, -1)
 
 
 def _cancel_jobs(spec: Callable[[], JobSpec]) -> None:

@@ -32,7 +32,8 @@ def contest(offer: Current, rule: Rule, places: Sequence[Place]) -> Current | De
     for place in places:
         if isinstance(outcome := _take(offer, rule, place), Declined):
             return outcome
-        won += [outcome] * (outcome.promoted_by == offer.promoted_by)
+        if outcome.promoted_by == offer.promoted_by:
+            won.append(outcome)
     return won[0] if won else Declined("It is the current version already.")
 
 

@@ -59,5 +59,7 @@ def succeeding(offer: Current, current: Current | None) -> Current:
     if current is None:
         return replace(offer, number=1)
     withdrawn = [each for each in current.withdrawn if each != offer.id]
-    withdrawn = (withdrawn + [current.id] * offer.is_forced)[-_MOST_WITHDRAWN:]
+    if offer.is_forced:
+        withdrawn.append(current.id)
+    withdrawn = withdrawn[-_MOST_WITHDRAWN:]
     return replace(offer, number=current.number + 1, previous=current.id, withdrawn=withdrawn)

@@ -77,7 +77,8 @@ class Python:
         with suppress(FileNotFoundError), open(os.path.join(environment, _REPLACED)) as file:
             names = show_names(json.load(file), most=100)  # `torch` comes late among them.
             text = f"The requirements take the place of the image's {names}."
-            self.warnings += [text] * bool(self._plan.project)
+            if self._plan.project:
+                self.warnings.append(text)
             (self._node.log.warn if self.warnings else self._node.log.say)(text)
             if self._plan.project and (path := self._env.get("PYTHONPATH")):
                 # What is replaced may lie there, and would come first.

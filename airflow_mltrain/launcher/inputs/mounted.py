@@ -37,7 +37,8 @@ class Mounted(Stored):
         for name in islice((name for name in self.files if name.endswith(_TEXT)), 5):
             if os.access(path := folder if self.file_name else f"{folder}/{name}", os.R_OK):
                 with open(path, "rb") as file:
-                    found += [name] * (file.read(2) == replies.GZIP_START)
+                    if file.read(2) == replies.GZIP_START:
+                        found.append(name)
         return found
 
     def _list(self) -> dict[str, Entry]:

@@ -40,18 +40,18 @@ def require_cacheable(route: Route) -> None:
     if not route.record:
         fault = f"needs a storage that Airflow can open, and this task's is {first.storage}."
         raise BadArgument("cache", given, fault, "Give storage= a bucket.")
-    for unseen in _unseen(route) if given is True else ():
+    if given is True and (unseen := _unseen(route)):
         fix = "Give the age up to which a result will do, like cache='7d'."
         raise BadArgument("cache", given, f"cannot see all that this task reads: {unseen}.", fix)
 
 
-def _unseen(route: Route) -> list[str]:
+def _unseen(route: Route) -> str | None:
     specs = [each.spec for each in route.targets]
-    return [
-        *(f"it can read {place}" for spec in specs for place in spec.mounted),
-        *["it resumes from checkpoint_uri"] * bool(route.checkpoint_uri),
-        *["it has no inputs"] * (not all(spec.inputs for spec in specs)),
-    ]
+    if mounted := [place for spec in specs for place in spec.mounted]:
+        return f"it can read {mounted[0]}"
+    if route.checkpoint_uri:
+        return "it resumes from checkpoint_uri"
+    return None if all(spec.inputs for spec in specs) else "it has no inputs"
 
 
 def of_all_targets(each_targets: Sequence[Parts]) -> Parts:

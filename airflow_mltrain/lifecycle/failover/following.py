@@ -3,14 +3,11 @@
 import logging
 from dataclasses import replace
 
-from msgspec import structs
-
 from airflow_mltrain.model import clock
 from airflow_mltrain.model.errors import Reason
 from airflow_mltrain.model.status import Failure, JobStatus, Pending, State
 from airflow_mltrain.model.units import show_duration
 
-from ..handle import StoredJob
 from ..submit import newest, readable
 from ..summary import Summary
 from ..timeline import GIVES_WAY
@@ -78,13 +75,10 @@ class Following(JobWatch, kw_only=True):
         copies = [it for it in jobs if it.job.identity.name == own.name or it.job.id == job.id]
         keeper = newest([it for it in copies if it.state is State.SUCCEEDED] or copies)
         for other in jobs:
-            if other is not keeper and other.state in (State.QUEUED, State.RUNNING):
-                log.warning("Job %s is a second one for this task: cancelling it.", other.job.id)
-                self._backend.cancel(other.job)
+            if other is not keeper:
+                self._cancel_duplicate(other)
         if keeper and keeper.job.id != job.id:
-            self.handle = structs.replace(self.handle, stored_job=StoredJob.of(keeper.job))
-            self.cursor.clear()
-            self._summary = self._new_summary()
+            self._turn_to(keeper)
         live = [each for each in copies if each.state.is_live]
         if keeper and live and not keeper.state.is_live:
             return replace(live[0], state=State.STOPPING, failure=None)
