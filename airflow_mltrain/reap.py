@@ -6,9 +6,8 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from airflow_mltrain.backends.base import PoolStatus
-from airflow_mltrain.lifecycle.service import DEFAULT_TIMEOUT, Service, StillPending, ask
+from airflow_mltrain.lifecycle.service import DEFAULT_TIMEOUT, PROBLEMS, Service, ask
 from airflow_mltrain.model import clock
-from airflow_mltrain.model.errors import Refused, TrainingFailed, Unavailable
 from airflow_mltrain.model.formats import Json, answer
 from airflow_mltrain.model.results import Deletion
 from airflow_mltrain.model.status import JobRef, JobStatus, Pending
@@ -17,7 +16,6 @@ __all__ = ["Leftover", "Reaping", "reap"]
 
 # The service, and then the job's own task, get the first chance to stop a job.
 _OVERDUE = 300.0
-_PROBLEMS = (Refused, Unavailable, TrainingFailed, StillPending)
 
 Outcome = Literal["found", "done", "kept", "failed"]
 
@@ -83,7 +81,7 @@ def reap(
             continue
         try:
             found = list(search(service))
-        except _PROBLEMS as error:
+        except PROBLEMS as error:
             reaping.errors.append(f"The {kind} cannot be listed: {error}")
             continue
         reaping.leftovers.extend(_removed(x, timeout) if delete else x.leftover for x in found)
@@ -94,7 +92,7 @@ def reap(
 def _removed(found: _Found, timeout: float) -> Leftover:
     try:
         why_kept = found.remove(timeout)
-    except _PROBLEMS as error:
+    except PROBLEMS as error:
         return replace(found.leftover, outcome="failed", detail=str(error))
     if why_kept:
         return replace(found.leftover, outcome="kept", detail=why_kept)

@@ -11,12 +11,12 @@ from typing import Literal
 from airflow_mltrain.backends.base import KeepsLeases
 from airflow_mltrain.config import settings
 from airflow_mltrain.config.connections import LOCAL
-from airflow_mltrain.lifecycle.service import Service, ask
+from airflow_mltrain.lifecycle.service import PROBLEMS, Service, ask
 from airflow_mltrain.model import clock, units
 from airflow_mltrain.model.errors import BadArgument
 from airflow_mltrain.model.formats import Json, answer
 from airflow_mltrain.model.naming import fingerprint
-from airflow_mltrain.model.urls import Url, local_stand_in, parse_url
+from airflow_mltrain.model.urls import parse_url, played_locally
 from airflow_mltrain.storage.credentials import choose_connection
 
 from . import leases
@@ -24,7 +24,6 @@ from .parts import Kind
 from .removal import Outcome, Removal
 from .storages import Storage, open_storage, same_for_all_spellings
 from .survey import Survey, Terms, Verdict
-from .tasks import PROBLEMS
 
 __all__ = ["Cleaning", "Holding", "clean"]
 
@@ -93,8 +92,9 @@ def clean(
     :param where: As for `reap`.
     """
     delete, age = units.parse_flag("delete", delete), _parse_age(older_than)
-    for name in (name for name, value in where.items() if value and not conn_id):
-        raise BadArgument(name, where[name], "has no meaning without a connection.", "Give one.")
+    for name, value in where.items():
+        if value and not conn_id:
+            raise BadArgument(name, value, "has no meaning without a connection.", "Give one.")
     terms = Terms(
         cutoff=clock.now() - age,
         deployment=fingerprint(settings.deployment()),
@@ -149,8 +149,8 @@ def _open(
     ]
     opened = []
     for url in {same_for_all_spellings(each): each for each in urls}.values():
-        if conn_id == LOCAL and url.kind != "http":
-            url = Url("file", str(local_stand_in(url, settings.local_root())))
+        if conn_id == LOCAL:
+            url = played_locally(url, settings.local_root())
         only = storage_conn_id if len(urls) == 1 else None
         chosen = choose_connection(url, only, storage_conn_id or conn_id) if url.is_bucket else None
         opened.append(open_storage(url, chosen))

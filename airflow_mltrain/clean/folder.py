@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import chain
 from typing import TypeVar
 
@@ -18,7 +17,7 @@ from airflow_mltrain.lifecycle.previous import Choice
 from airflow_mltrain.lifecycle.record import JobList, read_activity
 from airflow_mltrain.lifecycle.task_note import TaskNote
 from airflow_mltrain.model.formats import Format, OtherVersion, Unreadable
-from airflow_mltrain.model.naming import GENERATION, generations_in
+from airflow_mltrain.model.naming import GENERATION, generations_in, token_order
 
 from .parts import ARE_MARKED, GOING, Part, parts_of
 from .storages import Storage, Stored
@@ -118,7 +117,7 @@ class Folder:
 
     def _check_parts(self) -> float:
         """Keep each that holds something of another's. Give the time of our last write."""
-        latest, records = max(self.generations, key=in_order, default=""), defaultdict(list)
+        latest, records = max(self.generations, key=token_order, default=""), defaultdict(list)
         for found in filter(None, map(_RECORD.fullmatch, self.listing)):
             records[found[1] or latest].append(self.listing[found[0]])
         for part in self.parts:
@@ -166,9 +165,3 @@ def destinations(names: Iterable[str]) -> Iterator[str]:
         folder, _, base = name.rpartition("/")
         if found := _OF_A_STAGE.fullmatch(base):
             yield f"{folder}/{found[1] or ''}".strip("/")
-
-
-def in_order(generation: str) -> tuple[int, ...]:
-    with suppress(ValueError):
-        return tuple(map(int, generation.split("-")))
-    return ()

@@ -12,7 +12,6 @@ from airflow_mltrain.model.naming import KEY
 
 from .storages import Storage, in_threads
 
-_SUCCESSES, _CACHE = (folder("").rstrip("/") for folder in (paths.successes, paths.cache))
 _NAME = re.compile(rf"({KEY})/([^/]+\.json)")
 
 
@@ -43,11 +42,11 @@ def pointers_in(storage: Storage, top: list[str]) -> list[Pointer]:
 
 
 def _entries(storage: Storage, top: list[str]) -> Iterator[tuple[str, str, str, Listed | None]]:
-    for folder in {_SUCCESSES, _CACHE}.intersection(top):
+    for folder in {paths.SUCCESSES, paths.CACHE}.intersection(top):
         for name, stored in storage.listing(folder).items():
             if stored.is_plain and (found := _NAME.fullmatch(name)):
-                listed = Listed.parse(found[2]) if folder == _SUCCESSES else None
-                if listed or folder == _CACHE:
+                listed = Listed.parse(found[2]) if folder == paths.SUCCESSES else None
+                if listed or folder == paths.CACHE:
                     yield folder, found[1], found[2], listed
 
 

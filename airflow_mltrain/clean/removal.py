@@ -11,13 +11,13 @@ from itertools import groupby
 from typing import Literal, NamedTuple
 
 from airflow_mltrain.launcher.protocol.staging import MARKER
+from airflow_mltrain.lifecycle.service import PROBLEMS
 
 from .folder import Folder
 from .indexes import Pointer
 from .parts import ARE_MARKED, GOING
 from .storages import Storage
 from .survey import Survey, Verdict
-from .tasks import PROBLEMS
 from .uses import located
 
 Outcome = Literal["found", "done", "kept", "failed"]

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from re import fullmatch
 from typing import NamedTuple
 
-from airflow_mltrain.lifecycle.service import Service
+from airflow_mltrain.lifecycle.service import PROBLEMS, Service
 from airflow_mltrain.model.naming import KEY
 
 from .folder import Folder, destinations
 from .indexes import Pointer, pointers_in
 from .parts import Part
 from .storages import Storage, in_threads
-from .tasks import PROBLEMS, Services, Task
+from .tasks import Services, Task
 from .uses import Uses
 
 

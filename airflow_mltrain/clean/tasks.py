@@ -5,18 +5,18 @@ from functools import cached_property
 from typing import Any
 
 from airflow_mltrain import backends
-from airflow_mltrain.lifecycle.service import Service, StillPending, ask
+from airflow_mltrain.lifecycle.service import Service, ask
 from airflow_mltrain.lifecycle.task_note import TaskNote, Where
 from airflow_mltrain.lifecycle.timeline import JobEntry
 from airflow_mltrain.model import clock
-from airflow_mltrain.model.errors import Refused, TrainingFailed, Unavailable
+from airflow_mltrain.model.errors import Unavailable
+from airflow_mltrain.model.naming import token_allows_retries, token_order
 from airflow_mltrain.model.status import JobStatus
 from airflow_mltrain.model.urls import parse_url
 
-from .folder import Folder, in_order
+from .folder import Folder
 from .storages import same_for_all_spellings
 
-PROBLEMS = (Refused, Unavailable, TrainingFailed, StillPending)
 LONGEST_WAIT = 30 * 86400.0
 """For a retry, for which Airflow sets no limit."""
 
@@ -34,14 +34,14 @@ class Task:
         turns = [each.turn.of_generation.token for each in folders if each.turn]
         listed = [token for each in folders for token in each.generations]
         tokens = [*listed, *turns, *(job.generation for job in self._jobs)]
-        self.generation = max(tokens, key=in_order, default="")
+        self.generation = max(tokens, key=token_order, default="")
         """The latest."""
 
     @cached_property
     def note(self) -> TaskNote | None:
         """The latest. Of a `Train`'s copies, any that has retries left counts."""
         notes = [pair for each in self.folders for pair in each.notes.items()]
-        notes.sort(key=lambda pair: (in_order(pair[0]), pair[1].has_retries_left))
+        notes.sort(key=lambda pair: (token_order(pair[0]), pair[1].has_retries_left))
         return notes[-1][1] if notes else None
 
     @cached_property
@@ -83,8 +83,7 @@ class Task:
     def _may_be_retried(self) -> bool:
         if self.note and any(self.generation in each.notes for each in self.folders):
             return self.note.has_retries_left
-        *_, max_tries, last_cleared_try = in_order(self.generation) or (1, 0)
-        return max_tries > last_cleared_try
+        return token_allows_retries(self.generation)
 
     @property
     def doubt(self) -> str | None:

@@ -9,8 +9,7 @@ from datetime import UTC, datetime
 
 from airflow_mltrain.launcher.protocol import paths
 from airflow_mltrain.launcher.protocol.selection import parents
-from airflow_mltrain.launcher.protocol.staging import short_hash
-from airflow_mltrain.launcher.protocol.successes import Listed
+from airflow_mltrain.launcher.protocol.successes import Listed, work_of
 from airflow_mltrain.model import clock
 from airflow_mltrain.model.errors import BadArgument
 from airflow_mltrain.model.naming import KEY
@@ -70,7 +69,7 @@ class Uses:
         places = [*self._named[folder.key].items()]
         if part.kind != "output":
             places += self._once_read[folder.key].items()
-        elif why := self._outputs.get(_work(folder.key, part.generation)):
+        elif why := self._outputs.get(work_of(folder.key, part.generation)):
             return why
         for path, why in places:
             if not path or is_under(path, part.path) or is_under(part.path, path):
@@ -115,7 +114,7 @@ class Uses:
         self, tasks: Iterable[Task], busy: Collection[str], pointers: list[Pointer]
     ) -> None:
         """A run may be dated ahead. And a clear of the latest must find what that went on from."""
-        now = f"{datetime.fromtimestamp(clock.now(), UTC):%Y%m%dT%H%M%S%f}"
+        now = clock.to_order(datetime.fromtimestamp(clock.now(), UTC))
         newest, latest = {}, set()
         for each in sorted(pointers, key=lambda it: it.listed or ()):
             newest[each.series, each.name < now] = each
@@ -127,7 +126,7 @@ class Uses:
         outputs = {each.name: each.output_uri for each in pointers}
         for task in tasks:
             is_open = task.key in busy or not task.has_succeeded
-            if is_open or _work(task.key, task.generation) in latest:
+            if is_open or work_of(task.key, task.generation) in latest:
                 for choice in filter(
                     None, (it.choices.get(task.generation) for it in task.folders)
                 ):
@@ -138,9 +137,5 @@ class Uses:
                             self._outputs.setdefault(work, why)
 
 
-def _work(key: str, generation: str) -> str:
-    return short_hash(f"{key}/{generation}")
-
-
 def _works_at(uri: str | None) -> list[str]:
-    return [_work(key, path.partition("/")[0]) for key, path in located(uri)]
+    return [work_of(key, path.partition("/")[0]) for key, path in located(uri)]

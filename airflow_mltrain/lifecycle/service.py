@@ -20,7 +20,7 @@ from airflow_mltrain.backends.base import (
 from airflow_mltrain.backends.description import Description
 from airflow_mltrain.config.connections import LOCAL
 from airflow_mltrain.model import clock
-from airflow_mltrain.model.errors import BadArgument, TrainingFailed, Unavailable
+from airflow_mltrain.model.errors import BadArgument, Refused, TrainingFailed, Unavailable
 from airflow_mltrain.model.status import JobRef, JobStatus, Pending
 from airflow_mltrain.model.units import show_duration
 
@@ -41,6 +41,10 @@ class _Pools(PoolBackend, PoolAdmin, Protocol): ...
 
 class StillPending(Exception):
     """We stopped waiting for a change that the service is still making."""
+
+
+PROBLEMS = (Refused, Unavailable, TrainingFailed, StillPending)
+"""What `ask` may raise."""
 
 
 @dataclass(frozen=True)

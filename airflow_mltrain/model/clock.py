@@ -21,6 +21,11 @@ def to_iso(moment: float) -> str:
     return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
+def to_order(moment: datetime) -> str:
+    """Text that sorts as the moments do. It is stored, to tell which of two runs is the later."""
+    return f"{moment.astimezone(UTC):%Y%m%dT%H%M%S%f}"
+
+
 def from_iso(text: str) -> float:
     """A time with no zone is in UTC, whatever this machine's zone is."""
     moment = datetime.fromisoformat(text)

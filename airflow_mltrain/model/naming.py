@@ -5,6 +5,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import astuple, dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Self
@@ -214,3 +215,18 @@ def is_ours(name: str, labels: Mapping[str, str]) -> bool:
 def generations_in(names: Iterable[str]) -> set[str]:
     """The tokens of those that have a file, among the names of the files in a task's folder."""
     return {found[1] for name in names if (found := re.match(f"({GENERATION})/", name))}
+
+
+def token_order(token: str) -> tuple[int, ...]:
+    """Sorts the tokens of generations from the earliest. What is no token comes before them."""
+    with suppress(ValueError):
+        return tuple(map(int, token.split("-")))
+    return ()
+
+
+def token_allows_retries(token: str) -> bool:
+    """Whether the generation began with a retry to spare. What is no token may have."""
+    if not (numbers := token_order(token)):
+        return True
+    *_, max_tries, last_cleared_try = numbers
+    return max_tries > last_cleared_try

@@ -4,7 +4,6 @@ import re
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC
 from functools import partial
 from os.path import expanduser, normpath
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Any, ClassVar
 from airflow.sdk import BaseOperator, Context
 
 from airflow_mltrain.config import connections, settings
-from airflow_mltrain.model import overrides
+from airflow_mltrain.model import clock, overrides
 from airflow_mltrain.model.errors import BadArgument, Refused
 from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.naming import Generation, TaskRef
@@ -211,8 +210,7 @@ def task_states(own: Any, task_ids: Sequence[str]) -> dict[str, str | None]:
 def run_order(context: Context) -> str:
     """Text that sorts as the runs do."""
     run = context["dag_run"]
-    moment = getattr(run, "logical_date", None) or run.run_after
-    return f"{moment.astimezone(UTC):%Y%m%dT%H%M%S%f}"
+    return clock.to_order(getattr(run, "logical_date", None) or run.run_after)
 
 
 def _anchored(value: Any, folder: Path) -> Any:

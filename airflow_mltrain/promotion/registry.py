@@ -7,6 +7,7 @@ from functools import reduce
 
 from msgspec.structs import replace
 
+from airflow_mltrain.model import clock
 from airflow_mltrain.model.errors import BadArgument
 from airflow_mltrain.model.formats import Json, Unreadable
 from airflow_mltrain.storage.mlflow import Exists, Missing, Mlflow, as_dict, as_pairs, numbers_of
@@ -128,7 +129,7 @@ class Registry:
         except Unreadable:
             run = found.get("run_id") and self._server.run(found["run_id"])
             current = Current(id=str(found["version"]), metrics=numbers_of(run) if run else {})
-        return replace(current, order=f"{created:%Y%m%dT%H%M%S%f}")
+        return replace(current, order=clock.to_order(created))
 
 
 def _when(claim: Current) -> float:

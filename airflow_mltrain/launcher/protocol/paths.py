@@ -6,6 +6,13 @@ JOBS = "jobs.json"
 ACTIVITY = "activity.json"
 """What those jobs did on their nodes, as far as now. The live job's launcher writes it."""
 TURNS = "turns"
+TURNS_PROBE = f"{TURNS}/probe"
+TURNS_PROGRESS = f"{TURNS}/progress.json"
+
+# These lie beside the tasks' folders.
+SUCCESSES = "mltrain-successes"
+SWEEPS = "mltrain-sweeps"
+CACHE = "mltrain-cache"
 LATEST_IN_CACHE = "latest.json"
 
 
@@ -45,12 +52,12 @@ def previous(generation: str) -> str:
 
 def successes(series: str) -> str:
     """Beside the tasks' folders: the index of one task's, or one item's, successes in all runs."""
-    return f"mltrain-successes/{series}"
+    return f"{SUCCESSES}/{series}"
 
 
 def cache(series: str) -> str:
     """Beside that index: an entry for each key, `KEY.json`, and a copy of the latest."""
-    return f"mltrain-cache/{series}"
+    return f"{CACHE}/{series}"
 
 
 def work(generation: str) -> str:
@@ -65,7 +72,7 @@ def hit(generation: str) -> str:
 
 def sweep(key: str) -> str:
     """Beside the trials' folders: what `early_stop` has decided for one mapped task in one run."""
-    return f"mltrain-sweeps/{key}"
+    return f"{SWEEPS}/{key}"
 
 
 def starts(generation: str) -> str:

@@ -43,7 +43,7 @@ class Success(NamedTuple):
     files: int
 
     def listed(self, order: str, now: float) -> Listed:
-        work = short_hash(f"{self.task}/{self.generation}")
+        work = work_of(self.task, self.generation)
         return Listed(order, int(now * 1000), work, short_hash(self.output_uri))
 
     def to_json(self) -> bytes:
@@ -59,3 +59,7 @@ class Success(NamedTuple):
         except (LookupError, TypeError, ValueError):
             raise ValueError("it is damaged") from None
         raise ValueError(f"its version is {found['version']!r}, and this release reads {_VERSION}")
+
+
+def work_of(task: str, generation: str) -> str:
+    return short_hash(f"{task}/{generation}")

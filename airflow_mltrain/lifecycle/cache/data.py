@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from airflow_mltrain.launcher.protocol import staging
+from airflow_mltrain.launcher.protocol.paths import CACHE, SUCCESSES, SWEEPS
 from airflow_mltrain.launcher.protocol.plan import Staged
 from airflow_mltrain.launcher.protocol.selection import Selection
 from airflow_mltrain.model.errors import Refused
@@ -22,7 +23,7 @@ from airflow_mltrain.storage.staging.survey import NothingThere, open_source, su
 from ..places import as_on_node, open_place
 
 WHOLE = InputOptions(Selection())
-_IN_A_STORAGE = re.compile(rf"/?({KEY}|mltrain-(successes|cache|sweeps))/")
+_IN_A_STORAGE = re.compile(rf"/?({KEY}|{SUCCESSES}|{CACHE}|{SWEEPS})/")
 
 
 class Data(NamedTuple):
@@ -118,10 +119,12 @@ def _staged_digests(
         if name in own:
             _require_own_data(manifest, own[name], run)
         for file, entry in manifest.entries.items():
+            if not entry.digest:
+                continue
+            yield (posixpath.join(folder, file), entry.written_version), entry.digest
             # The manifest of one file lists it under its own name.
-            paths = [posixpath.join(folder, file), *[folder] * (file == posixpath.basename(folder))]
-            for each in paths if entry.digest else ():
-                yield (each, entry.written_version), entry.digest
+            if file == posixpath.basename(folder):
+                yield (folder, entry.written_version), entry.digest
 
 
 def _require_own_data(manifest: Manifest, staged: Staged, run: str) -> None:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from airflow_mltrain.launcher.protocol import paths
 from airflow_mltrain.launcher.protocol.report import Report
-from airflow_mltrain.launcher.protocol.successes import Success
+from airflow_mltrain.launcher.protocol.successes import work_of
 from airflow_mltrain.model import clock
 from airflow_mltrain.model.errors import Refused, Unavailable
 from airflow_mltrain.model.formats import Json
@@ -86,7 +86,7 @@ def _require_noted_work(route: Route, noted: Work, report: Report) -> None:
 def _with_output(shelf: Shelf, entry: Entry, report: Report) -> Entry:
     if not (uri := entry.result["output_uri"]):
         return entry
-    own = Success("", entry.task, entry.generation, uri, 0).listed("", 0).work
+    own = work_of(entry.task, entry.generation)
     times = [each.finished for each in shelf.successes_at(uri) if each.work == own]
     finished = max(times, default=entry.finished)
     output, files = shelf.output(uri, finished)

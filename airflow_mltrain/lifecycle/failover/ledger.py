@@ -20,8 +20,6 @@ from .turns import Outcome, Turn
 F = TypeVar("F", bound=Format)
 T = TypeVar("T")
 
-_PROBE, _PROGRESS = f"{paths.TURNS}/probe", f"{paths.TURNS}/progress.json"
-
 
 class Ledger:
     """Every call waits while the storage is away, since nothing may be decided without it."""
@@ -60,7 +58,7 @@ class Ledger:
         name = paths.turn(number, "outcome")
         if progress and not self._read(Outcome, name):
             text = Progress.read(progress).to_text().encode()
-            self._ask(lambda: self._store.write(_PROGRESS, text))
+            self._ask(lambda: self._store.write(paths.TURNS_PROGRESS, text))
         self._first(outcome, name)
 
     def lease_usage(self, turn: Turn) -> Usage | None:
@@ -72,7 +70,7 @@ class Ledger:
     def progress(self) -> Progress | None:
         """What the page showed as the last job ended. Airflow empties its XComs for each try."""
         with suppress(Unreadable):
-            return Progress.read(self._ask(lambda: self._store.read(_PROGRESS)))
+            return Progress.read(self._ask(lambda: self._store.read(paths.TURNS_PROGRESS)))
         return None
 
     def leave(self, generation: Generation, note: TaskNote) -> None:
@@ -80,7 +78,7 @@ class Ledger:
         self._ask(lambda: self._store.write(name, note.to_text().encode()))
 
     def require_conditional_put(self) -> None:
-        self._ask(lambda: require_conditional_put(self._store, _PROBE))
+        self._ask(lambda: require_conditional_put(self._store, paths.TURNS_PROBE))
 
     def _first(self, value: F, name: str) -> F:
         """A write whose reply was lost seems to collide with itself, so the content decides."""

@@ -18,7 +18,7 @@ from airflow_mltrain.storage.staging.disk import Disk
 from airflow_mltrain.storage.staging.ends import Destination
 from airflow_mltrain.storage.store import Store
 
-from ..places import as_on_node, credentials_for
+from ..places import as_on_node, credentials_for, is_within_reach
 from .turns import Site
 
 _PATIENCE = timedelta(seconds=10)
@@ -73,10 +73,7 @@ def is_all_local(route: Route) -> bool:
 def is_readable(target: Target) -> bool:
     """Whether its storage is of a kind that a worker can open."""
     spec = target.spec
-    if not (spec.launcher and spec.records):
-        return False
-    url = as_on_node(spec, spec.records)
-    return url.is_bucket or (url.kind == "file" and backends.describe(spec.backend).shares_our_disk)
+    return bool(spec.launcher and spec.records and is_within_reach(spec, spec.records))
 
 
 def site_of(target: Target) -> Site:
@@ -112,5 +109,5 @@ def _made(url: Url, credentials: Credentials) -> Credentials:
 def _bucket(url: Url, credentials: Credentials) -> Bucket:
     """A copy bears with silence for minutes, so one short request goes first."""
     with suppress(Refused):
-        Store(url, credentials, retries=1, patience=_PATIENCE).read(f"{paths.TURNS}/probe")
+        Store(url, credentials, retries=1, patience=_PATIENCE).read(paths.TURNS_PROBE)
     return Bucket(url, credentials)
