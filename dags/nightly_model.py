@@ -13,16 +13,9 @@ from airflow.timetables.trigger import CronTriggerTimetable
 
 from airflow_mltrain import PromoteModel, StageData
 
-ON_A_NODE: dict[str, Any] = {
-    "image": "python:3.12-slim",
-    "requirements": ["scikit-learn"],
-    "storage": "s3://ml/runs",
-    "max_runtime": "30m",
-}
 
-
-@task.train(cache=True, **ON_A_NODE)
-def train(data: Path, gamma: float) -> dict[str, int]:
+@task.train(cache=True)
+def train(data: Path, gamma: float | str) -> dict[str, int]:
     import os
 
     import joblib
@@ -35,7 +28,7 @@ def train(data: Path, gamma: float) -> dict[str, int]:
     return {"support_vectors": len(model.support_)}
 
 
-@task.train(**ON_A_NODE)
+@task.train
 def evaluate(data: Path, model: Path) -> dict[str, float]:
     import joblib
     import numpy as np
@@ -50,16 +43,23 @@ with DAG(
     schedule=CronTriggerTimetable("0 0 * * *", timezone="UTC", run_immediately=timedelta(0)),
     max_active_runs=1,
     params={"gamma": Param("0.002", type=["string", "number"], description="Try 0.001, or 0.01.")},
-    default_args={"conn_id": "local"},
+    default_args={
+        "conn_id": "local",
+        "image": "python:3.12-slim",
+        "requirements": ["scikit-learn"],
+        "storage": "s3://ml/runs",
+        "max_runtime": "30m",
+    },
     doc_md=__doc__,
     tags=["mltrain"],
 ):
-    data = StageData(task_id="stage", source="data/digits", destination="s3://ml/digits")
-    model = train(data.output, "{{ params.gamma }}")
+    stage = StageData(task_id="stage", source="data/digits", destination="s3://ml/digits")
+    data: Any = stage.output
+    model: Any = train(data, "{{ params.gamma }}")
     PromoteModel(
         task_id="promote",
         training=model,
-        metrics=evaluate(data.output, model),
+        metrics=evaluate(data, model),
         metric="test_accuracy",
         to="s3://ml/serving/digits",
         outlets=[Asset("digits_in_service", group="model")],

@@ -86,6 +86,9 @@ def test_every_argument_that_is_rendered_as_nothing_is_not_given(tmp_path, task_
             continue
         needed = {each: "{{ 'x' }}" for each in operator.REQUIRED if each != name}
         needed = {each: value for each, value in needed.items() if not has_default(operator, each)}
+        if operator is airflow_mltrain.PromoteModel:  # Some of its arguments need others.
+            others = {"to", "name", "mlflow_conn_id", "metric"} - {name}
+            needed |= dict.fromkeys(others, "{{ 'x' }}")
         task = rendered(in_dag(tmp_path, operator, native, **needed, **{name: FIELD}), typed)
 
         assert getattr(task, name) == has_default(operator, name), (operator, name)

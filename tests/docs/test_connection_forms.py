@@ -19,7 +19,7 @@ from tests.docs.pages import read, rows, sections
 from tests.support.servers import REPOSITORY
 
 PROJECT = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
-EXTRAS = sorted(PROJECT["optional-dependencies"].keys() - {"all"})
+EXTRAS = sorted(PROJECT["optional-dependencies"].keys() - {"all", "mlflow"})  # It has no provider.
 
 
 def forms_of(extra):

@@ -50,6 +50,42 @@ def test_a_retry_keeps_its_choice_and_a_clear_chooses_again(tmp_path):
     assert model(night(3, run, once + GOES_ON, retries=1)) == ["1", "2", "3"]
 
 
+FROM_A_CHECKPOINT = """
+    cd "$MLTRAIN_CHECKPOINT_DIR"
+    test -e state || { cat "$MLTRAIN_INPUT_PREVIOUS/model"; echo "$STEP"; } > state
+    cp state "$MLTRAIN_OUTPUT_DIR/model"; test ! -e FAILS
+"""
+
+
+@pytest.mark.parametrize("earlier", [[], [1]])
+def test_a_clear_that_chooses_another_output_does_not_resume_the_first_ones_work(earlier, tmp_path):
+    run, command = Run(3), FROM_A_CHECKPOINT.replace("FAILS", str(fails := tmp_path / "fails"))
+    for day in earlier:
+        night(day)
+    fails.touch()
+    with pytest.raises(TrainingFailed):
+        night(3, run, command, checkpoint_marker="state")
+    fails.unlink()
+    night(2)
+    run.training.clear()
+
+    assert model(night(3, run, command, checkpoint_marker="state"))[-2:] == ["2", "3"]
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_retry_that_resumes_with_other_settings_says_so_in_its_result(step, tmp_path):
+    run, command = Run(1), FROM_A_CHECKPOINT.replace("FAILS", str(fails := tmp_path / "fails"))
+    fails.touch()
+    with pytest.raises(TrainingFailed):
+        night(1, run, command, checkpoint_marker="state", retries=1)
+    fails.unlink()
+
+    result = night(step, run, command, checkpoint_marker="state", retries=1)
+
+    assert model(result) == ["1"]
+    assert any("comes of both" in each for each in result["warnings"]) == (step == 2)
+
+
 @pytest.mark.parametrize("remove", [shutil.rmtree, lambda uri: Path(uri, "model").unlink()])
 def test_an_earlier_output_that_was_deleted_is_named_with_the_way_out(remove):
     night(1)

@@ -71,6 +71,7 @@ class Checkpoints:
         self._time = TrainingTime()
         self._inputs, self._views = inputs, views or {}
         self._lineage = Lineage(root, node.plan, node.records, node.log, inputs, self._views)
+        self.warnings = self._lineage.warnings
         self._looks = Looks(node.team, node.plan.nodes, self.folder)
         self._kept: list[Snapshot] = []
         self._stored: Files = {}

@@ -11,7 +11,7 @@ from typing import Iterator, Mapping, NamedTuple
 from ..inputs.views import View
 from ..log.stream import Log
 from ..protocol.plan import Plan
-from ..protocol.staging import UNSURE
+from ..protocol.staging import ABSENT, UNSURE
 from ..records import Records
 from ..stores import Store
 from .snapshots import FOLDER, FOLDER_OF_VERSION_1, Series, Snapshot, plain_files
@@ -21,6 +21,11 @@ from .writers import Writer, Writers
 HEARTBEAT = 20.0
 _FAILURES_BEFORE_GOING_BACK = 2
 _IS_A_SERIES = re.compile(rf"/({FOLDER}/[^/]+|{FOLDER_OF_VERSION_1})/?$")
+_CHANGED_MEANWHILE = (
+    "The task's code, command or arguments have changed since its last start, and it goes on from "
+    "that start's checkpoint, so the model comes of both. To train with only the new ones, clear "
+    'the task with resume_mode="never".'
+)
 
 
 class Choice(NamedTuple):
@@ -58,6 +63,8 @@ class Lineage:
         """The generation of this task whose snapshot this start goes on from."""
         self.trained = 0.0
         """The seconds of this very training in that snapshot."""
+        self.warnings: list[str] = []
+        """For the result."""
         self._root = root
         self._plan = plan
         self._records = records
@@ -76,6 +83,9 @@ class Lineage:
         choice = self._first_that_works(self._candidates(others, is_retry), last)
         if choice:
             self._warn_of_other_work(choice, others)
+            if choice.series == writer.series and writer.digest != self._plan.digest:
+                self.warnings.append(_CHANGED_MEANWHILE)
+                self._log.warn(_CHANGED_MEANWHILE)
             self.origin = self._generation_of(choice, [writer, *others])
             if self._is_same_training(choice, [writer, *others]):
                 self.trained = choice.snapshot.trained
@@ -244,8 +254,17 @@ class Lineage:
             self._say_set_aside("Starting from nothing", *set_aside)
 
     def _of_other_data(self, choice: Choice, even_unsure: bool = False) -> str | None:
-        inputs = {n: at for n, at in self._inputs.items() if even_unsure or at[:1] != UNSURE}
-        changed = choice.snapshot.other_data(inputs, self._views)
+        snapshot = choice.snapshot
+
+        def counts(name: str) -> bool:
+            """The command may change a place's files itself, but not which place it is."""
+            then, now = snapshot.views.get(name), self._views.get(name)
+            has_moved = then and now and then.place != now.place
+            is_sure = self._inputs[name][:1] != UNSURE or snapshot.inputs.get(name) == ABSENT
+            return bool(even_unsure or is_sure or has_moved)
+
+        inputs = {name: stamp for name, stamp in self._inputs.items() if counts(name)}
+        changed = snapshot.other_data(inputs, self._views)
         return f"was trained on other data in {', '.join(changed)}" if changed else None
 
     def _say_set_aside(self, outcome: str, objection: str, uri: str) -> None:

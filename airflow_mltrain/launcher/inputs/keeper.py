@@ -12,7 +12,7 @@ from ..files import show_names
 from ..node import Node
 from ..protocol.plan import InputTerms, Location, Plan
 from ..protocol.selection import Selection
-from ..protocol.staging import UNSURE, fingerprint, shape, short_hash
+from ..protocol.staging import ABSENT, UNSURE, fingerprint, shape, short_hash
 from ..stores import StoreError
 from .copies import Copies
 from .mounted import Mounted
@@ -161,9 +161,7 @@ class Inputs:
     def stamps(self) -> dict[str, str]:
         """What a snapshot must have been trained on, to be of the same data."""
         plan = self._node.plan
-        absent = {
-            name: "absent" for name in plan.input_terms if input_variable(name) in self.absent
-        }
+        absent = {name: ABSENT for name in plan.input_terms if input_variable(name) in self.absent}
         return {**absent, **{each.name: each.stamp for each in self._found if each.stamp}}
 
     @property

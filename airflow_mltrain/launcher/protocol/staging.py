@@ -15,6 +15,8 @@ MARKER = f"{OURS}staging"
 MANIFEST = f"{OURS}manifest"
 UNFINISHED_OUTPUT = f"{OURS}uploading"
 """With `-TASK` added, it lists the new files of that task's upload while this is under way."""
+ABSENT = "absent"
+"""In the place of the fingerprint of an input that is not there."""
 UNSURE = "~"
 """Starts the fingerprint of a place that the command itself may change."""
 
