@@ -1,6 +1,7 @@
 """What a training's log says of arguments that are legal, but may not do what was meant."""
 
 import logging
+import re
 from collections.abc import Iterator
 
 from airflow_mltrain import backends
@@ -71,6 +72,12 @@ def _warnings(spec: JobSpec) -> Iterator[str]:
             f"The command's item {item!r} stays as text. Our variables are filled in only as "
             "$MLTRAIN_NAME, --flag=$MLTRAIN_NAME or $MLTRAIN_NAME/path."
         )
+    for name, value in spec.env.items():
+        if re.search(r"\$\{?MLTRAIN_", value):
+            yield (
+                f"env[{name!r}] stays as text, since no variable is filled in there. Set it in the "
+                f"command, like ['env', '{name}=$MLTRAIN_NAME', 'python', 'train.py']."
+            )
     if not spec.launcher and (names := [f"${name}" for name in named_variables(spec)]):
         yield (
             f"The command names {', '.join(names)}, which stays as text: only the launcher fills "

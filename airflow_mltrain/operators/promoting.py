@@ -114,6 +114,9 @@ def _version_of(result: Result, given: Given, context: Context) -> Version:
 
 
 def _stored(version_id: str, place: Place, given: Given) -> Version:
+    if not (given.get("force") or "metric" in given):
+        fault = "is a version's ID, and the next run would displace it again."
+        raise BadArgument("training", version_id, fault, "To roll back, add force=True.")
     if not (version := place.find(version_id)):
         raise BadArgument("training", version_id, f"is no version in {place}.", "Check the ID.")
     return structs.replace(version, metrics=_numbers(version.metrics, given))

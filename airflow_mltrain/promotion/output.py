@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from airflow_mltrain.launcher.names import is_plain_log
 from airflow_mltrain.launcher.protocol.selection import Selection
 from airflow_mltrain.launcher.protocol.staging import is_marker
 from airflow_mltrain.model.errors import Refused, Unavailable
@@ -37,9 +38,15 @@ class Output:
         files = source.find(Selection()) or []
         if any(is_marker(each.name) for each in files):
             raise Unavailable(f"Something is being written to the model's place, {self.url}.")
-        if not files:
+        if not files and self.count:
             fix = f"A path must be one that the worker sees. If it was deleted: {_TRAIN_AGAIN}"
             raise Refused(f"There is no model in {self.url}.", fix)
+        if all(is_plain_log(each.name) for each in files):
+            raise Refused(
+                f"The training left no model in {self.url}.",
+                "Set its output_dir to the folder in which the script saves one. If that task only "
+                "evaluates, pass it as metrics=.",
+            )
         if len(files) < self.count:
             problem = f"Of the model's {show_files(self.count)}, {self.url} has {len(files)} left."
             raise Refused(problem, _TRAIN_AGAIN)

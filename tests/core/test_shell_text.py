@@ -2,6 +2,7 @@
 
 import pytest
 
+from airflow_mltrain import Train
 from airflow_mltrain.model.commands import what_hides_a_failure
 from airflow_mltrain.testing import run
 from tests.core.test_arguments import training
@@ -61,3 +62,16 @@ def test_a_variable_that_nothing_fills_in_is_named(local_root, task_log):
 
     (warning,) = [line for line in task_log if "stays as text" in line]
     assert "'${MLTRAIN_OUTPUT_DIR}'" in warning
+
+
+def test_a_variable_of_ours_in_env_gets_a_warning_whose_way_works(local_root, task_log):
+    saves = ["sh", "-c", 'touch "$MODEL_DIR/model"']
+    task = Train(
+        task_id="train",
+        conn_id="local",
+        command=["env", "MODEL_DIR=$MLTRAIN_OUTPUT_DIR", *saves],
+        env={"OUT": "$MLTRAIN_OUTPUT_DIR"},
+    )
+
+    assert run(task)["output_files"] == 1
+    assert any("env['OUT'] stays as text" in line for line in task_log)

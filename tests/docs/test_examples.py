@@ -149,7 +149,7 @@ def test_the_whole_dags_train_on_this_machine(new_airflow, tmp_path):
         query = "select dag_id, task_id, value from xcom where key = 'return_value'"
         returned = {(dag, task): json.loads(text) for dag, task, text in database.execute(query)}
     dags = ["train", "quick_start", "fit_line", "nightly", "in_two_steps", "sweep", "from_a_form"]
-    dags += ["train_line", "deploy_line", "search"]
+    dags += ["train_line", "deploy_line", "search", "promote_the_best"]
     assert states - {("search", "skipped")} == {(dag, "success") for dag in dags}
     rates = [
         each["RATE"] for task in ("propose", "propose__1") for each in returned["search", task]
@@ -166,5 +166,6 @@ def test_the_whole_dags_train_on_this_machine(new_airflow, tmp_path):
         assert json.loads(output(dag, task_id, "model.json")) == {
             "slope": pytest.approx(2, abs=0.01)
         }
+    assert Path(returned["promote_the_best", "promote"]["uri"], "slope.txt").read_text() == "1.9"
     assert f"Releasing {returned['nightly', 'train']['output_uri']}" in done.stdout
     assert f"Deploying {returned['train_line', 'train']['output_uri']}" in done.stdout

@@ -163,6 +163,14 @@ def test_last_nights_files_in_a_fixed_place_are_not_tonights_model(local_root, d
         promote(testing.run(saves_nothing), to=disk.url)
 
 
+@pytest.mark.parametrize("command", ["true", 'touch "$MLTRAIN_OUTPUT_DIR/train.log"'])
+def test_a_training_that_left_no_model_is_refused(command, local_root, disk):
+    result = testing.run(Train(task_id="train", conn_id="local", command=command))
+
+    with pytest.raises(Refused, match=r"left no model in .*output_dir"):
+        promote(result, to=disk.url)
+
+
 def test_offering_the_current_model_again_adds_figures_and_changes_none(disk, trained):
     promote(model := trained(0.9), to=disk.url, metric="accuracy")
     again = {"accuracy": 0.1, "f1": 0.5, "ended_ns": 1798772544123456789}
@@ -191,6 +199,8 @@ def test_an_earlier_releases_result_is_promoted_once(disk, trained):
     version_id = promote(old, to=disk.url)["id"]
 
     with pytest.raises(Skipped, match="already"):
+        promote(old, to=disk.url)
+    with pytest.raises(BadArgument, match="To roll back, add force=True"):
         promote(version_id, to=disk.url)
 
 
