@@ -77,7 +77,10 @@ class PromoteModel(Operator):
 
         from .promoting import promote
 
-        outcome = promote(self._given(), context)
+        given = self._given()
+        if (played := given.get("to")) != (written := self.arguments().get("to")):
+            self.log.info("On conn_id=%r, %s plays %s.", LOCAL, played, written)
+        outcome = promote(given, context)
         if isinstance(outcome, Declined):
             self.log.info("%s", outcome.why)  # Airflow logs a skip's reason only as a field.
             raise exceptions.AirflowSkipException(outcome.why)
@@ -102,8 +105,6 @@ class PromoteModel(Operator):
         for name in (each for each in self._deciding if each not in given):
             fix = "See what its template or its task gave."
             raise BadArgument(name, None, "is empty once it is rendered.", fix)
-        if given.get("conn_id") == LOCAL and "to" in given and given["to"].kind != "file":
-            played = played_locally(given["to"], settings.local_root())
-            self.log.info("On conn_id=%r, %s plays %s.", LOCAL, played, given["to"])
-            given["to"] = played
+        if given.get("conn_id") == LOCAL and "to" in given:
+            given["to"] = played_locally(given["to"], settings.local_root())
         return given
