@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from os.path import expanduser, normpath
-from pathlib import Path
+from pathlib import Path, PosixPath
 from typing import Any, ClassVar
 
 from airflow.sdk import BaseOperator, Context
@@ -155,6 +155,7 @@ class Operator(BaseOperator):
     def render_template(self, content: Any, *args: Any, **kwargs: Any) -> Any:
         # Jinja would drop a last newline, rewrite `\r\n`, and take `${#list}` for a comment.
         is_plain = isinstance(content, str) and not tidying.is_template(content)
+        is_plain |= type(content) is PosixPath  # Airflow 3.1 would call its `resolve`.
         rendered = content if is_plain else super().render_template(content, *args, **kwargs)
         _mask_queries(rendered)
         return rendered
