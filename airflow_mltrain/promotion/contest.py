@@ -3,8 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+from airflow_mltrain.model.errors import Unavailable
+
 from .formats import Current, Version
 from .rule import Rule, succeeding
+
+_MOST_ROUNDS = 50
 
 
 class Place(Protocol):
@@ -38,7 +42,7 @@ def contest(offer: Current, rule: Rule, places: Sequence[Place]) -> Current | De
 
 
 def _take(offer: Current, rule: Rule, place: Place) -> Current | Declined:
-    while True:
+    for _ in range(_MOST_ROUNDS):
         current = place.current()
         if declined := _objection(offer, rule, current):
             return declined
@@ -53,6 +57,10 @@ def _take(offer: Current, rule: Rule, place: Place) -> Current | Declined:
             if (settled := place.current()) and settled.id == offer.id:
                 return settled
             return Declined("Another promotion came at the same time, and won.")
+    raise Unavailable(
+        f"{place} has turned down {_MOST_ROUNDS} writes in a row. Unless so many promotions came "
+        "together, see whether a proxy before it changes ETags."
+    )
 
 
 def _objection(offer: Current, rule: Rule, current: Current | None) -> Declined | None:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from airflow_mltrain.model.errors import BadArgument
+from airflow_mltrain.model.errors import BadArgument, Unavailable
 from tests.fixtures.mlflow import pairs
 from tests.promotion.models import Place, Skipped, files_of, promote
 from tests.support import gateway as gateways
@@ -112,6 +112,18 @@ def test_a_server_that_ignores_conditions_is_refused(s3, trained, tmp_path, monk
             promote(trained(), to=place.url, storage_conn_id=gateway.server.conn_id)
 
     assert place.current() is None
+
+
+def test_a_server_that_meets_no_condition_is_given_up(s3, trained, monkeypatch):
+    def turn_down(asked):
+        if asked.method == "PUT" and asked.path.endswith("current.json"):
+            return gateways.error(412, "PreconditionFailed")
+        return None
+
+    with gateways.before(s3, monkeypatch) as gateway:
+        gateway.rule = turn_down
+        with pytest.raises(Unavailable, match="turned down 50 writes"):
+            promote(trained(), to=s3.new_url(), storage_conn_id=gateway.server.conn_id)
 
 
 def test_a_kill_between_registering_and_moving_the_alias_leaves_one_version(
