@@ -3,6 +3,8 @@
 import re
 from typing import Literal
 
+from .errors import BadArgument
+
 Direction = Literal["min", "max"]
 
 
@@ -33,3 +35,9 @@ def direction(metric: str) -> Direction | None:
         return "min"
     is_lower, is_higher = bool(_LOWER.search(words)), bool(_HIGHER.search(words))
     return None if is_lower == is_higher else "min" if is_lower else "max"
+
+
+def parse_direction(name: str, value: object) -> Direction:
+    if (word := str(value).strip().lower()) not in ("max", "min"):
+        raise BadArgument(name, value, "is neither 'max' nor 'min'.")
+    return "max" if word == "max" else "min"

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from msgspec import Struct
 
-from .directions import Direction, direction
+from .directions import Direction, direction, parse_direction
 from .errors import BadArgument
 from .units import parse_count
 
@@ -47,16 +47,10 @@ def parse(name: str, value: object) -> EarlyStop | None:
     if not (mode := given.get("mode", direction(metric))) and "mode" not in given:
         fix = f"Write it like {{'metric': {metric!r}, 'mode': 'max'}}, or with 'min'."
         raise BadArgument(name, metric, "does not tell whether more or less is better.", fix)
-    rule = EarlyStop(metric, _mode(f"{name}['mode']", mode))
+    rule = EarlyStop(metric, parse_direction(f"{name}['mode']", mode))
     after = parse_count(f"{name}['after']", given.get("after", rule.after))
     keep = _share(f"{name}['keep']", given.get("keep", rule.keep))
     return EarlyStop(metric, rule.mode, after, keep)
-
-
-def _mode(name: str, value: object) -> Direction:
-    if (word := str(value).strip().lower()) not in ("max", "min"):
-        raise BadArgument(name, value, "is neither 'max' nor 'min'.")
-    return "max" if word == "max" else "min"
 
 
 def _share(name: str, value: object) -> float:

@@ -48,12 +48,6 @@ def training(name: str, value: object) -> Result | str:
     return result
 
 
-def mode(name: str, value: object) -> str:
-    if (way := str(value).lower()) not in ("max", "min"):
-        raise BadArgument(name, value, "is neither 'max' nor 'min'.")
-    return way
-
-
 def improvement(name: str, value: Any) -> float:
     try:
         if not isinstance(value, bool) and 0 <= float(value) < math.inf:

@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 Given = Mapping[str, Any]
 
+_ALIAS = "champion"
 _OF_ONE_TRAINING = re.compile(rf"{KEY}/{GENERATION}/output$")
 
 
@@ -39,9 +40,10 @@ def promote(given: Given, context: Context) -> Promotion | Declined:
     registry = None
     if "name" in given:
         server = Mlflow(given["mlflow_conn_id"], "mlflow_conn_id")
-        registry = Registry(server, given["name"], given.get("alias", "champion"), rule)
+        registry = Registry(server, given["name"], given.get("alias", _ALIAS), rule)
     places: list[Place] = [each for each in (folder, registry) if each]
 
+    output = None  # A version that only MLflow has needs no copy.
     if isinstance(training := given["training"], Result):
         version, output = _version_of(training, given, context), _output_of(training, given)
         if folder:
@@ -50,7 +52,7 @@ def promote(given: Given, context: Context) -> Promotion | Declined:
         version = _stored(training, places[0], given)
     if folder:
         output = folder.files_of(version.id)
-    if registry and (folder or isinstance(training, Result)):
+    if registry and output:
         registry.keep(version, output, storage_conn_id)
 
     offer = Current(
@@ -65,7 +67,7 @@ def promote(given: Given, context: Context) -> Promotion | Declined:
     log.info("Version %s is now current in %s.", won.id, " and ".join(map(str, places)))
     return Promotion(
         id=won.id,
-        uri=str(output.url) if folder else won.uri,
+        uri=str(folder.files_of(won.id).url) if folder else won.uri,
         previous=won.previous,
         metrics=won.metrics,
         mlflow_version=registry.number_of(won.id) if registry else None,
@@ -90,7 +92,7 @@ def render(given: Given) -> Json:
             steps["copy"] = {name: str(url) for name, url in ends.items()}
         steps["replace"] = str(to / CURRENT)
     if name := given.get("name"):
-        steps["register"] = {"name": name, "alias": given.get("alias", "champion")}
+        steps["register"] = {"name": name, "alias": given.get("alias", _ALIAS)}
     return steps
 
 

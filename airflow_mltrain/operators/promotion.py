@@ -2,10 +2,11 @@
 
 from typing import Annotated, Any, Unpack
 
-from airflow.sdk import Asset, Context
+from airflow.sdk import Context
 
 from airflow_mltrain.config import settings
 from airflow_mltrain.config.connections import LOCAL
+from airflow_mltrain.model.directions import parse_direction
 from airflow_mltrain.model.errors import BadArgument
 from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.urls import played_locally
@@ -13,6 +14,7 @@ from airflow_mltrain.model.urls import played_locally
 from . import arguments, offers, types
 from .base import Operator
 from .failing import exceptions, fails_fast
+from .results import add_to_asset_events
 from .types import Parse
 
 _DECIDING = ("metric", "metrics", "alias")
@@ -49,7 +51,7 @@ class PromoteModel(Operator):
         *,
         training: Annotated[types.Dict, Parse(offers.training)],
         metric: types.Text = None,
-        mode: Annotated[types.Given, Parse(offers.mode)] = None,
+        mode: Annotated[types.Given, Parse(parse_direction)] = None,
         min_improvement: Annotated[float | types.Given, Parse(offers.improvement)] = None,
         metrics: Annotated[types.Dict, Parse(offers.figures)] = None,
         force: types.Flag = None,
@@ -77,23 +79,21 @@ class PromoteModel(Operator):
 
         from .promoting import promote
 
-        given = self._given()
-        if (played := given.get("to")) != (written := self.arguments().get("to")):
-            self.log.info("On conn_id=%r, %s plays %s.", LOCAL, played, written)
+        given = _as_played(written := self._given())
+        if given.get("to") != written.get("to"):
+            self.log.info("On conn_id=%r, %s plays %s.", LOCAL, given["to"], written["to"])
         outcome = promote(given, context)
         if isinstance(outcome, Declined):
             self.log.info("%s", outcome.why)  # Airflow logs a skip's reason only as a field.
             raise exceptions.AirflowSkipException(outcome.why)
         promotion = outcome.to_json()
-        for outlet in self.outlets:
-            if isinstance(outlet, Asset):
-                context["outlet_events"][outlet].extra.update(promotion)
+        add_to_asset_events(promotion, context)
         return promotion
 
     def native_requests(self, context: Context) -> Json:
         from .promoting import render
 
-        return render(self._given())
+        return render(_as_played(self._given()))
 
     def placeholder(self, context: Context) -> Json:
         from airflow_mltrain.promotion.formats import Promotion
@@ -105,6 +105,10 @@ class PromoteModel(Operator):
         for name in (each for each in self._deciding if each not in given):
             fix = "See what its template or its task gave."
             raise BadArgument(name, None, "is empty once it is rendered.", fix)
-        if given.get("conn_id") == LOCAL and "to" in given:
-            given["to"] = played_locally(given["to"], settings.local_root())
         return given
+
+
+def _as_played(given: dict[str, Any]) -> dict[str, Any]:
+    if given.get("conn_id") == LOCAL and "to" in given:
+        return given | {"to": played_locally(given["to"], settings.local_root())}
+    return given

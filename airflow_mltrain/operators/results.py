@@ -24,9 +24,7 @@ def publish_result(result: Json, context: Context, has_cache: bool = False) -> J
         shared["cached"] = result.get("cached", False)
     if result["state"] == "stopped":
         _skip(result, context)
-    for outlet in context["task"].outlets:
-        if isinstance(outlet, Asset):
-            context["outlet_events"][outlet].extra.update(shared)
+    add_to_asset_events(shared, context)
     if not result.get("cached"):
         log.info("The training succeeded. %s", show_usage(result))
     if result["output_uri"]:
@@ -35,6 +33,12 @@ def publish_result(result: Json, context: Context, has_cache: bool = False) -> J
     for warning in result.get("warnings", ()):
         log.warning("%s", only_colours(warning))
     return result
+
+
+def add_to_asset_events(extra: Json, context: Context) -> None:
+    for outlet in context["task"].outlets:
+        if isinstance(outlet, Asset):
+            context["outlet_events"][outlet].extra.update(extra)
 
 
 def _skip(result: Json, context: Context) -> NoReturn:
