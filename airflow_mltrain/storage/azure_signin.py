@@ -186,8 +186,8 @@ def _cloud(conn_id: str, extra: Mapping[str, Any]) -> Cloud:
 def _key_file(conn_id: str, extra: Mapping[str, Any]) -> dict[str, Any]:
     try:
         path = extra.get("key_path")
-        content = Path(path).read_text() if path else extra.get("key_json", {})
-        values = json.loads(content) if isinstance(content, str) else content
+        content = Path(path).read_bytes() if path else extra.get("key_json", {})
+        values = json.loads(content) if isinstance(content, str | bytes) else content
         return {_KEY_FILE_FIELDS.get(name, name): value for name, value in values.items()}
     except (OSError, ValueError, AttributeError) as error:
         raise BadArgument(

@@ -271,8 +271,8 @@ def _google(connection: "Connection", extra: dict[str, Any]) -> GoogleCredential
     key = extra.get("keyfile_dict")
     try:
         if key is None and "key_path" in extra:
-            key = Path(extra["key_path"]).read_text()
-        key = json.loads(key) if isinstance(key, str) else key
+            key = Path(extra["key_path"]).read_bytes()
+        key = json.loads(key) if isinstance(key, str | bytes) else key
     except (OSError, ValueError) as error:
         why = error if isinstance(error, OSError) else "it is not JSON"
         raise Refused(

@@ -159,6 +159,16 @@ def test_a_bad_pool_argument_is_refused_with_its_fix_and_no_secret(arguments, wo
     assert "canary" not in str(caught.value)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_public_key_is_read_as_windows_saves_it(tmp_path, encoding):
+    file = tmp_path / "key.pub"
+    file.write_text(f"{PUBLIC_SSH_KEY}\n", encoding, newline="\r\n")
+
+    from_file = render_pool(ssh={"user": "ada", "public_key": str(file)})
+
+    assert from_file == render_pool(ssh={"user": "ada", "public_key": PUBLIC_SSH_KEY})
+
+
 def test_a_container_gets_its_limits_and_shared_memory_and_batch_adds_the_gpus():
     def options(**more):
         return render_task(image="pytorch", gpus=4, **more)["containerSettings"][

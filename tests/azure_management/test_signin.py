@@ -86,6 +86,14 @@ def test_a_bad_connection_says_what_to_change(connection, words):
     assert "canary" not in str(caught.value)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_key_file_is_read_as_windows_saves_it(tmp_path, encoding):
+    file = tmp_path / "key.json"
+    file.write_text(json.dumps(KEY_FILE, indent=2), encoding, newline="\r\n")
+
+    assert read(extra={"key_path": str(file)}).identity == ServicePrincipal("t", "c", "s")
+
+
 def test_a_sovereign_cloud_has_its_own_endpoints():
     cloud = read(extra={"cloud_environment": "AzureChinaCloud", "authority": "login.test/"}).cloud
     assert cloud.authority == "https://login.test"

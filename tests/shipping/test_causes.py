@@ -34,14 +34,37 @@ def test_crlf_that_may_still_work_gets_a_warning(tmp_path, task_log, script, arg
     assert "train.sh has Windows line ends" in "".join(task_log)
 
 
-def test_python_reads_crlf_so_nothing_is_said(tmp_path, task_log):
-    render(code=write(tmp_path, {"train.py": "#!/usr/bin/env python\r\npass\r\n"}))
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+def test_python_reads_crlf_and_a_byte_order_mark_so_nothing_is_said(tmp_path, task_log, mark):
+    render(code=write(tmp_path, {"train.py": f"{mark}#!/usr/bin/env python\r\npass\r\n"}))
 
     assert "line ends" not in "".join(task_log)
 
 
 @pytest.mark.parametrize(
-    ("content", "words"), [("\ufeff#!/bin/sh\n", "byte order mark"), ("echo\n", "chmod")]
+    ("command", "encoding", "words"),
+    [
+        (["bash", "train.sh"], "utf-8-sig", "train.sh has a byte order mark"),
+        (["bash", "train.sh"], "utf-16", "train.sh is saved as UTF-16"),
+        (["python", "train.py"], "utf-16", "train.py is saved as UTF-16"),
+    ],
+)
+def test_an_encoding_that_the_interpreter_misreads_gets_a_warning(
+    tmp_path, task_log, command, encoding, words
+):
+    render(code=write(tmp_path, {command[1]: "rate=1\n".encode(encoding)}), command=command)
+
+    assert words in "".join(task_log)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("\ufeff#!/bin/sh\n", "has a byte order mark"),
+        (CRLF.encode("utf-8-sig"), "has a byte order mark.*LF"),
+        (CRLF.encode("utf-16"), "UTF-16"),
+        ("echo\n", "chmod"),
+    ],
 )
 def test_a_program_that_linux_will_not_start_is_refused(tmp_path, content, words):
     with pytest.raises(BadArgument, match=rf"^code=.*train\.sh.*{words}"):

@@ -65,9 +65,10 @@ def test_an_aws_connection_gives_its_keys_or_defers_to_its_provider(read):
     assert read("s3://ml", "aws", extra={"role_arn": "arn"}).provider_conn_id == "it"
 
 
-def test_a_google_key_comes_from_a_file_or_from_the_connection(read, tmp_path):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_google_key_comes_from_a_file_or_from_the_connection(read, tmp_path, encoding):
     key = json.dumps({"private_key": "dummy-key"})
-    (tmp_path / "key.json").write_text(key)
+    (tmp_path / "key.json").write_text(key, encoding)
     for extra in ({"keyfile_dict": key}, {"key_path": str(tmp_path / "key.json")}):
         assert read("gs://ml", "google_cloud_platform", extra=extra) == GoogleCredentials(key)
 

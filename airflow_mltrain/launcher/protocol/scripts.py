@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 import re
 from typing import Callable, Iterator, NamedTuple, Sequence
@@ -14,6 +15,7 @@ _PROGRAM = re.compile(r"(?![/~])[^=$*]+/[^$*]+")
 _SHELL = re.compile(rb"#!.*[/ ](ba|da|z)?sh\s")
 _ENDS_IN_ITS_PROGRAM = re.compile(rb"#! *(\S*/env +)?\S+\r\n")
 _TO_LF = "Save it with LF line ends. For git, put '* text=auto eol=lf' in .gitattributes."
+_TO_UTF8 = "Save it as UTF-8 with no byte order mark, and with LF line ends."
 
 
 class Obstacle(NamedTuple):
@@ -49,16 +51,20 @@ def obstacles(
             continue
         with open(path, "rb") as file:
             line = file.readline(4096)
-        is_program, is_crlf = script == command[0], line.endswith(b"\r\n")
-        if is_started and _ENDS_IN_ITS_PROGRAM.fullmatch(line):
+        is_program = script == command[0]
+        is_for_a_shell = is_started or script.endswith(".sh") or _SHELL.match(line)
+        if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            problem = "is saved as UTF-16, which neither a shell nor Python reads."
+            yield script, Obstacle(problem, _TO_UTF8, is_program)
+        elif is_for_a_shell and line.startswith(codecs.BOM_UTF8):
+            problem = "has a byte order mark, which Linux takes for part of its first line."
+            yield script, Obstacle(problem, _TO_UTF8, is_program)
+        elif is_started and _ENDS_IN_ITS_PROGRAM.fullmatch(line):
             problem = "has Windows line ends (CRLF), so its #! line names no program."
             yield script, Obstacle(problem, _TO_LF, is_program or _is_alone(script, command))
-        elif is_crlf and (is_started or script.endswith(".sh") or _SHELL.match(line)):
+        elif is_for_a_shell and line.endswith(b"\r\n"):
             problem = "has Windows line ends (CRLF), which Linux takes for part of each line."
             yield script, Obstacle(problem, _TO_LF)
-        elif is_program and line.startswith(b"\xef\xbb\xbf#!"):
-            problem = "has a byte order mark before its #! line."
-            yield script, Obstacle(problem, "Save it as UTF-8 without one.", True)
         elif is_program and not os.stat(path).st_mode & 0o100:
             fix = "Run `chmod +x` on it, or put its interpreter first, like ['bash', 'train.sh']."
             yield script, Obstacle("is not executable.", fix, True)

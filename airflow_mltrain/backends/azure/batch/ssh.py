@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from airflow_mltrain.launcher.protocol.requirements import as_text
 from airflow_mltrain.model.errors import BadArgument
 from airflow_mltrain.model.formats import Json
 from airflow_mltrain.model.naming import fingerprint
@@ -88,10 +89,10 @@ def parse_secret(name: str, value: object) -> SecretRef:
 
 def _public_key(value: str) -> str:
     try:
-        key = value if looks_like_one(value) else Path(value).expanduser().read_text().strip()
+        key = value if looks_like_one(value) else as_text(Path(value).expanduser().read_bytes())
     except (OSError, ValueError):
         key = ""
-    if not looks_like_one(key):
+    if not looks_like_one(key := key.strip()):
         # It may be the private key.
         fault = "is not a public key, or the path of a file with one."
         fix = "Give the .pub file."
