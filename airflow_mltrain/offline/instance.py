@@ -3,7 +3,6 @@
 import asyncio
 import contextvars
 import json
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import partial
@@ -11,7 +10,11 @@ from types import SimpleNamespace
 from typing import Any, NoReturn
 
 from airflow.sdk.bases.operator import ExecutorSafeguard
-from airflow.sdk.execution_time.context import ConnectionAccessor, VariableAccessor
+from airflow.sdk.execution_time.context import (
+    ConnectionAccessor,
+    OutletEventAccessors,
+    VariableAccessor,
+)
 
 from airflow_mltrain.model import clock
 from airflow_mltrain.model.errors import Refused
@@ -33,7 +36,7 @@ class TaskInstance:
         self.map_index = map_index
         self.try_number = self.cleared_at = 0
         self.xcoms: dict[str, Any] = {}
-        self.outlet_events: Any = defaultdict(lambda: SimpleNamespace(extra={}))
+        self.outlet_events = OutletEventAccessors()
         self.changes: Mapping[str, Any] = {}
         self._outputs = outputs
 

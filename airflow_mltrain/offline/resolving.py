@@ -58,6 +58,8 @@ class Resolver:
         for name in operator.template_fields:
             written = getattr(operator, name)
             pinned = _replaced(written, lambda each: _Resolved(each, self._value_of(each)))
+            if name in mapped.keys() - self.changes.keys():
+                pinned = self._pinned_if_output(name, pinned)
             object.__setattr__(operator, name, pinned)
         return operator
 
@@ -72,10 +74,17 @@ class Resolver:
         """Give the instance without those of our arguments that are mapped, and their values."""
         kwargs = self._mapped_kwargs(mapped_over(self.task))
         if function := getattr(self.task, "python_callable", None):
+            kwargs = {name: self._pinned_if_output(name, each) for name, each in kwargs.items()}
             return self.task.unmap({"op_kwargs": kwargs or self._stand_ins(function)}), {}
         ours = kwargs.keys() & self.task.operator_class.ARGUMENTS.keys()
         operator = self.task.unmap({**kwargs, **dict.fromkeys(ours)})
         return operator, {name: kwargs[name] for name in ours}
+
+    def _pinned_if_output(self, name: str, item: Any) -> Any:
+        """An item that the DAG spells out is a template, and one that a task returned is not."""
+        over = mapped_over(self.task).value
+        source = over[name] if isinstance(over, Mapping) else over
+        return _Resolved(item, item) if isinstance(source, XComArg) else item
 
     def _stand_ins(self, function: Callable[..., Any]) -> Json:
         """For the arguments that it cannot do without, where only a real run has them."""

@@ -5,7 +5,7 @@ import sys
 from datetime import datetime
 
 import pytest
-from airflow.sdk import DAG, Param, task, task_group
+from airflow.sdk import DAG, Asset, Param, task, task_group
 
 from airflow_mltrain import K8sTrainingJob, StageData, TrainingFailed, WaitForTask, backends
 from airflow_mltrain.model import clock
@@ -87,6 +87,39 @@ def test_one_item_of_a_mapped_task_or_group_is_taken(env_in):
     assert env_in(trials, outputs=outputs, map_index=1)["SIZE"] == "b"
     assert env_in(dag.get_task("group.train"), map_index=1)["SIZE"] == "large"
     assert trials.partial_kwargs["conn_id"] == "local"
+
+
+@both
+def test_an_item_is_a_template_unless_a_task_returned_it(env_in):
+    items, day = [{"DAY": "{{ ds }}"}], datetime(2026, 1, 31)
+
+    def day_in(expand, returned=None):
+        with DAG("team"):
+            trials = expand(K8sTrainingJob.partial(**LOCAL, command=QUICK))
+        outputs = {"choose": returned} if returned else {}
+        return env_in(trials, logical_date=day, outputs=outputs)["DAY"]
+
+    assert day_in(lambda it: it.expand(env=items)) == "2026-01-31"
+    assert day_in(lambda it: it.expand(env=choose()), items) == "{{ ds }}"
+    assert day_in(lambda it: it.expand_kwargs(choose()), [{"env": items[0]}]) == "{{ ds }}"
+
+
+def test_a_function_gets_a_returned_item_as_it_is():
+    @task.train(conn_id="local", poll_interval=0.1)
+    def echo(text):
+        return text
+
+    with DAG("team"):
+        trials = echo.expand(text=choose())
+
+    assert run(trials, outputs={"choose": ["{{ ds }}"]})["value"] == "{{ ds }}"
+
+
+def test_a_task_with_outlets_runs():
+    with DAG("team"):
+        train = K8sTrainingJob(**LOCAL, command=QUICK, outlets=[Asset("model")])
+
+    assert run(train)["state"] == "succeeded"
 
 
 def test_a_change_also_replaces_an_argument_that_is_mapped():

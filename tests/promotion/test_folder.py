@@ -89,7 +89,7 @@ def test_a_retry_announces_the_promotion_and_another_run_does_not(disk, trained)
     to = {"to": disk.url, "metric": "accuracy", "outlets": [asset]}
     returned, stored = promote(model, own, **to), disk.current()
     shutil.rmtree(model["output_uri"])
-    own.outlet_events.clear()
+    own.outlet_events[asset].extra.clear()
 
     assert promote(model, own, **to) == returned == own.outlet_events[asset].extra
     with pytest.raises(Skipped, match="current version already"):
