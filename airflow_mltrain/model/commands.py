@@ -1,10 +1,12 @@
 """What the worker can tell of a command by reading it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from airflow_mltrain.launcher.protocol.command import shell_script_index
+
+from .errors import BadArgument
 
 _HERE_DOCUMENT = re.compile(r"<<-?\s*(['\"]?)(\w+)\1([^\n]*)\n.*?^\s*\2$", re.S | re.M)
 _COMMENT_OR_WORD = re.compile(
@@ -17,6 +19,19 @@ _NO_TRAINER = re.compile(
     r"(?:|[:.}\[]+|cat|cd|chmod|cp|date|echo|env|export|ln|ls|mkdir|mv|nvidia-smi|printf|pwd|rm|set"
     r"|sleep|source|test|touch|trap|ulimit|umask|unset|yes|if|elif|fi|for|while|until|done|\))"
 )
+_PROGRAM_AND_MORE = re.compile(
+    r"(?:python[\d.]*|torchrun|accelerate|deepspeed|uv|bash|sh|Rscript) "
+)
+
+
+def check_is_split(command: Sequence[str], is_in_code: Callable[[str], bool]) -> None:
+    """Refuse `["python train.py"]`, which would fail only once a node has started."""
+    if command and _PROGRAM_AND_MORE.match(first := command[0]) and not is_in_code(first):
+        fault = "is one item, so it is taken for a program's name."
+        fix = (
+            "Give each word an item, like ['python', 'train.py'], or write one string and no list."
+        )
+        raise BadArgument("command[0]", first, fault, fix)
 
 
 def takes_flags(command: Sequence[str]) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 from airflow_mltrain.launcher.inputs.archives import reader_of
 from airflow_mltrain.model.code import Code
+from airflow_mltrain.model.commands import check_is_split
 from airflow_mltrain.model.project import ProjectFiles
 from airflow_mltrain.model.requirement_names import read_by_uv
 from airflow_mltrain.model.requirements import RequirementsFile, check_list
@@ -25,6 +26,7 @@ def spec_fields(given: dict[str, Any], is_strict: bool = False) -> dict[str, Any
             *code.warnings(),
             *code.check_scripts(given["command"], given.get("setup", ())),
         ]
+    check_is_split(given.get("command", ()), lambda path: isinstance(code, Code) and code.has(path))
     # What an archive holds shows only on the node, as what a URL does.
     known = given["code"] if isinstance(code, Code) and _is_archive(code) else code
     if isinstance(requirements, Path) and (named := read_by_uv(requirements)):

@@ -71,6 +71,20 @@ def test_a_program_that_linux_will_not_start_is_refused(tmp_path, content, words
         render(code=write(tmp_path, {"train.sh": content}), command=["./train.sh"])
 
 
+@on_every_backend
+@pytest.mark.parametrize("command", [["python train.py"], ["torchrun train.py", "--fast"]])
+def test_several_words_in_the_first_item_are_refused(backend, command):
+    with pytest.raises(BadArgument, match=r"^command\[0\]='\w+ train\.py' is one item"):
+        render(backend, command=command)
+
+
+def test_a_program_of_the_code_may_have_a_space_in_its_path(tmp_path):
+    code = write(tmp_path, {"python tools/train": "#!/bin/sh\n"})
+    (code / "python tools/train").chmod(0o755)
+
+    assert "python tools/train" in str(render(code=code, command=["python tools/train"]))
+
+
 def test_crlf_in_code_that_only_the_node_sees_is_named_there(task, tmp_path):
     code = write(tmp_path / "code", {"train.sh": CRLF})
 
