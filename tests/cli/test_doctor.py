@@ -23,6 +23,13 @@ def test_a_failed_check_comes_with_its_fix(mltrain, batch):
     assert batch.key not in out
 
 
+@pytest.mark.parametrize("name", ["ml", "ml--runs"])
+def test_a_name_that_azure_takes_for_no_container_is_explained(mltrain, batch, batch_storage, name):
+    out = mltrain(f"doctor --storage abfs://{name}/runs", exits=1).out
+    assert f"the container {name!r}" in out
+    assert "3 to 63" in out
+
+
 def test_a_local_root_that_cannot_be_written_fails(mltrain, local):
     local.write_text("a file")
     assert "local_root" in failed(mltrain("doctor --json", exits=1))["storage"]["fix"]
