@@ -15,6 +15,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 import pytest
+import trustme
 
 from airflow_mltrain import SubmitBatchTask, Train
 from airflow_mltrain.model.errors import BadArgument
@@ -262,17 +263,10 @@ def test_pips_proxy_is_used(node, installer):
 @pytest.fixture
 def tls(tmp_path):
     """A server's context, whose certificate `ca.pem` has signed. `own.pem` is also a client's."""
-
-    def make(name, *options):
-        command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2"]
-        command += ["-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.pem"]
-        subprocess.run([*command, *options], cwd=tmp_path, check=True, capture_output=True)
-
-    make("ca", "-addext", "keyUsage=keyCertSign")
-    leaf = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
-    make("own", "-CA", "ca.pem", "-CAkey", "ca.key", *leaf)
-    with (tmp_path / "own.pem").open("a") as file:
-        file.write((tmp_path / "own.key").read_text())
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    own = authority.issue_cert("127.0.0.1")
+    own.private_key_and_cert_chain_pem.write_to_path(tmp_path / "own.pem")
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=tmp_path / "ca.pem")
     context.load_cert_chain(tmp_path / "own.pem")
     return context

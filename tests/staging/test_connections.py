@@ -4,12 +4,12 @@ import http.server
 import itertools
 import json
 import ssl
-import subprocess
 import sys
 import threading
 from urllib.parse import parse_qsl
 
 import pytest
+import trustme
 from airflow.providers.amazon.aws.hooks.s3 import S3Hook
 
 from airflow_mltrain.model import clock
@@ -129,7 +129,7 @@ def test_a_certificate_is_checked_unless_verify_is_false(
     monkeypatch.setattr("airflow_mltrain.launcher.stores.base._PAUSES", ())
     monkeypatch.setattr("airflow_mltrain.storage.staging.bucket._RETRIES", 0)
     read = Reader(reader, tmp_path, monkeypatch).read
-    with gateways.before(place.server, monkeypatch, self_signed(tmp_path)) as gateway:
+    with gateways.before(place.server, monkeypatch, of_an_unknown_authority()) as gateway:
         endpoint = gateway.server.endpoint.replace("http:", "https:")
         with pytest.raises(Exception, match=r"certificate|error sending request"):
             read(connect(place, **with_extra(place, endpoint_url=endpoint)))
@@ -155,12 +155,9 @@ def test_the_requester_pays_where_the_connection_says_so(
         assert Reader(reader, tmp_path, monkeypatch).read(place) == FILES
 
 
-def self_signed(folder):
-    key, certificate = folder / "key.pem", folder / "certificate.pem"
-    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=127.0.0.1"]
-    subprocess.run([*command, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+def of_an_unknown_authority():
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificate, key)
+    trustme.CA().issue_cert("127.0.0.1").configure_cert(context)
     return context
 
 
