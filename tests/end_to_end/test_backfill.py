@@ -48,10 +48,11 @@ def backfill(airflow, bucket, at_once):
         return len(ids) == len(WEEK) and {n: DagRun(airflow, "store_models", ids[n]) for n in WEEK}
 
     def set_list(names):
-        airflow.api.delete("/api/v2/variables/stores")
-        airflow.call("POST", "variables", json={"key": "stores", "value": json.dumps(names)})
+        airflow.call(
+            "PATCH", "variables/stores", json={"key": "stores", "value": json.dumps(names)}
+        )
 
-    set_list(LISTS[0])
+    airflow.call("POST", "variables", json={"key": "stores", "value": json.dumps(LISTS[0])})
     conf = {"lake": f"{bucket.url}/lake", "storage": f"{bucket.url}/runs"}
     request = {"dag_id": "store_models", "dag_run_conf": {**conf, "conn_id": "kubernetes_default"}}
     request |= {"from_date": f"{WEEK[0]}T00:00:00Z", "to_date": f"{WEEK[-1]}T00:00:00Z"}

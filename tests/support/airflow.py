@@ -134,7 +134,11 @@ class Airflow:
         return client
 
     def call(self, method, path, **options):
-        reply = self.api.request(method, f"/api/v2/{path}", **options)
+        # On SQLite, Airflow's audit log can wait in vain for a task's write, before the call acts.
+        for _ in range(4):
+            reply = self.api.request(method, f"/api/v2/{path}", **options)
+            if reply.status_code != 500:
+                break
         assert reply.is_success, f"{method} {path}: {reply.status_code} {reply.text}"
         return reply.json() if reply.content else None
 
