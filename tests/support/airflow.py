@@ -134,10 +134,10 @@ class Airflow:
         return client
 
     def call(self, method, path, **options):
-        # On SQLite, Airflow's audit log can wait in vain for a task's write, before the call acts.
+        # Airflow turns a call down, and changes nothing, while a task has its SQLite locked.
         for _ in range(4):
             reply = self.api.request(method, f"/api/v2/{path}", **options)
-            if reply.status_code != 500:
+            if not reply.is_server_error:
                 break
         assert reply.is_success, f"{method} {path}: {reply.status_code} {reply.text}"
         return reply.json() if reply.content else None
