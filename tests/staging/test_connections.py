@@ -3,13 +3,11 @@
 import http.server
 import itertools
 import json
-import ssl
 import sys
 import threading
 from urllib.parse import parse_qsl
 
 import pytest
-import trustme
 from airflow.providers.amazon.aws.hooks.s3 import S3Hook
 
 from airflow_mltrain.model import clock
@@ -19,6 +17,7 @@ from airflow_mltrain.storage.clients import open_client
 from airflow_mltrain.storage.credentials import storage_credentials
 from tests.staging.readers import Reader
 from tests.staging.trees import stage
+from tests.standins.kubernetes.certificates import make_identity
 from tests.support import gateway as gateways
 from tests.support.gateway import error
 
@@ -129,7 +128,8 @@ def test_a_certificate_is_checked_unless_verify_is_false(
     monkeypatch.setattr("airflow_mltrain.launcher.stores.base._PAUSES", ())
     monkeypatch.setattr("airflow_mltrain.storage.staging.bucket._RETRIES", 0)
     read = Reader(reader, tmp_path, monkeypatch).read
-    with gateways.before(place.server, monkeypatch, of_an_unknown_authority()) as gateway:
+    self_signed = make_identity(tmp_path).server_context()
+    with gateways.before(place.server, monkeypatch, self_signed) as gateway:
         endpoint = gateway.server.endpoint.replace("http:", "https:")
         with pytest.raises(Exception, match=r"certificate|error sending request"):
             read(connect(place, **with_extra(place, endpoint_url=endpoint)))
@@ -153,12 +153,6 @@ def test_the_requester_pays_where_the_connection_says_so(
         service = {"s3": {"requester_pays": True, "endpoint_url": gateway.server.endpoint}}
         connect(place, **with_extra(place, service_config=service))
         assert Reader(reader, tmp_path, monkeypatch).read(place) == FILES
-
-
-def of_an_unknown_authority():
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    trustme.CA().issue_cert("127.0.0.1").configure_cert(context)
-    return context
 
 
 class TokenService(http.server.BaseHTTPRequestHandler):
