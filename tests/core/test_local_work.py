@@ -1,5 +1,6 @@
 """On this machine, a task's jobs work in one folder, which goes once what matters is kept."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -86,7 +87,8 @@ def test_another_dags_job_frees_the_disk_that_a_dead_job_holds(local_root):
 
     submit("true", launcher=False)
 
-    assert not list(local_root.rglob("junk"))
+    # The new job removes folders as it ends, which `rglob` does not survive.
+    assert not [top for top, _, names in os.walk(local_root) if "junk" in names]
     assert list(Path(job["job"]["notes"]["records"]).rglob("model"))
 
 

@@ -155,9 +155,11 @@ def test_a_missing_input_or_sigterm_stops_both_and_leaves_nothing(start, index, 
 
 def test_work_that_is_abandoned_starts_no_more_transfers_and_no_retry():
     halt, tries, ended = Halt(Plan("job", "g", "d", [])), [], threading.Event()
+    both_began = threading.Barrier(2, timeout=10)
 
     def transfer(name):
         tries.append(name)
+        both_began.wait()
         halt.request(preempted("Stop."))
         time.sleep(0.5)
         if name == 0:

@@ -33,7 +33,7 @@ def test_a_higher_priority_goes_first_on_a_lease_and_by_name(place, busy, tmp_pa
         for run, name, more in waiting
     ]
     if not place.batch:
-        eventually(lambda: len(list(tmp_path.parent.rglob("pools/gpu/priority_*"))) >= 5)
+        eventually(lambda: len(list(tmp_path.glob("mltrain/pools/gpu/priority_*"))) >= 5)
 
     (tmp_path / "go").touch()
 
