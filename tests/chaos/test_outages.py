@@ -24,6 +24,7 @@ def finish_unseen(run):
     assert run.states(ON_CLOUDS) == {task: WAITING[task] for task in ON_CLOUDS}
 
 
+@pytest.mark.slow
 def test_refusals_and_then_expired_tokens_fail_no_training(airflow, clouds, start):
     run = start("once")
     run.until_watched()

@@ -5,6 +5,7 @@ import pytest
 from tests.chaos.runs import DEFERRED, TRAININGS, each
 
 
+@pytest.mark.slow
 def test_a_clear_replaces_each_job_with_no_overlap_and_marking_it_failed_stops_it(clouds, start):
     run = start("once")
     run.until_watched()

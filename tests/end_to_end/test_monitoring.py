@@ -29,6 +29,7 @@ def datasets(events, task_id, kind):
     return [[(it["namespace"], it["name"]) for it in event[end]] for end in ("inputs", "outputs")]
 
 
+@pytest.mark.slow
 def test_lineage_metrics_and_a_callback_tell_what_was_trained_and_what_failed(
     airflow, listener, lineage_events, web, tmp_path
 ):
