@@ -60,7 +60,7 @@ def launcher_of(command, env):
         folder = Path(name)
         records = Location("path", f"{name}/records", f"{name}/records")
         places = {"output": records / "g" / "output", "checkpoints": records / "checkpoints"}
-        plan = Plan("job", "g", "d", command, env, records=records, work_dir=name, **places)
+        plan = Plan("job", "g", "d", command, env=env, records=records, work_dir=name, **places)
         (folder / "plan.json").write_text(plan.to_json())
         (folder / "launcher.pyz").write_bytes(launcher_zipapp())
         yield [sys.executable, f"{name}/launcher.pyz", f"{name}/plan.json"], folder
