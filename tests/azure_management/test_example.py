@@ -34,6 +34,11 @@ def cloud(azure_management, azure_batch, azurite, batch_storage):
             blob: container.download_blob(blob).readall() for blob in container.list_blob_names()
         }
 
+    def delete_containers():
+        for name in ("mltrain", "lustre-logs"):
+            if blobs.get_container_client(name).exists():
+                blobs.delete_container(name)
+
     azure.arm.seconds_per_read = 3600
     azure_batch.join(azure)
     azure.storage.blob_endpoint, azure.storage.key = azurite.endpoint, azurite.key
@@ -43,10 +48,9 @@ def cloud(azure_management, azure_batch, azurite, batch_storage):
     azure_batch.agent.path.insert(0, azure.lustre.client_folder)
     azure_batch.agent.share(f"https://{azurite.account}.file.core.windows.net/mltrain", azurite.key)
     with blobs:
+        delete_containers()  # A new account is empty, but other examples have used this Azurite.
         yield read_container
-        for name in ("mltrain", "lustre-logs"):
-            if blobs.get_container_client(name).exists():
-                blobs.delete_container(name)
+        delete_containers()
 
 
 @pytest.mark.slow
