@@ -19,8 +19,11 @@ class Place(Protocol):
     def replace(self, new: Current) -> None:
         """It may do nothing, if another promotion has come since `current` was read."""
 
-    def settle(self, own: Current) -> None:
-        """After a `replace`: undo it, if it has displaced a better model that it did not see."""
+    def settle(self, own: Current) -> Current | None:
+        """After a `replace`: if others made one unseen, make the best current, and give that.
+
+        Until all have settled, `current` may name a loser, so it cannot tell who has won.
+        """
 
 
 class Declined(NamedTuple):
@@ -42,20 +45,21 @@ def contest(offer: Current, rule: Rule, places: Sequence[Place]) -> Current | De
 
 
 def _take(offer: Current, rule: Rule, place: Place) -> Current | Declined:
+    claim = None
     for _ in range(_MOST_ROUNDS):
         current = place.current()
         if declined := _objection(offer, rule, current):
-            return declined
+            winner = claim and place.settle(claim)
+            return winner if winner and winner.id == offer.id else declined
         if current is None or current.id != offer.id:
-            place.replace(succeeding(offer, current))
+            place.replace(claim := succeeding(offer, current))
         elif renewed := rule.renewal(offer, current):
             place.replace(renewed)
         elif current.promoted_by != offer.promoted_by:
             return current
+        elif (winner := place.settle(current) or current).id == offer.id:
+            return winner
         else:
-            place.settle(current)
-            if (settled := place.current()) and settled.id == offer.id:
-                return settled
             return Declined("Another promotion came at the same time, and won.")
     raise Unavailable(
         f"{place} has turned down {_MOST_ROUNDS} writes in a row. Unless so many promotions came "

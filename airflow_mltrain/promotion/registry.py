@@ -75,16 +75,16 @@ class Registry:
         if new.id != self._seen:
             self._point_at(new)
 
-    def settle(self, own: Current) -> None:
+    def settle(self, own: Current) -> Current | None:
         while True:
             claims = sorted(filter(None, map(self._claim_of, self._versions())), key=_when)
             since = [it for it in claims if _when(it) > _when(own) - _LONGEST_RACE]
             # Racers claim one number. With none, the alias may since have been moved by hand.
             if not any(_has_raced(each, own) for each in since):
-                return
+                return None
             winner = reduce(self._better, [it for it in since if it.number >= own.number])
             if (current := self.current()) and current.id == winner.id:
-                return
+                return winner
             self._point_at(winner)
 
     def _point_at(self, claim: Current) -> None:

@@ -11,6 +11,7 @@ from airflow_mltrain.model.errors import BadArgument, Unavailable
 from tests.fixtures.mlflow import pairs
 from tests.promotion.models import Place, Skipped, files_of, promote
 from tests.support import gateway as gateways
+from tests.support.tasks import TaskInstance
 
 
 def request(training, step, **arguments):
@@ -171,5 +172,45 @@ def test_a_worse_model_that_moves_the_alias_last_gives_it_back(mlflow, trained, 
         gateway.rule = come_between
         with pytest.raises(Skipped, match="at the same time"):
             promote(trained(0.8), mlflow_conn_id=gateway.server.conn_id, **to)
+
+    assert pairs(mlflow.champion(to["name"]), "tags")["mltrain.id"] == best["training_id"]
+
+
+@pytest.mark.parametrize("step", range(3))
+@pytest.mark.parametrize("accuracy", [0.8, 0.9], ids=["worse", "as-good"])
+def test_a_winner_is_not_skipped_while_a_loser_holds_the_alias(
+    accuracy, step, mlflow, trained, monkeypatch
+):
+    best, loser, its_task = trained(0.9), trained(accuracy), TaskInstance("loser")
+    to = {"name": mlflow.new_name(), "metric": "accuracy"}
+    promote(trained(0.1), mlflow_conn_id=mlflow.conn_id, **to)
+    views, moves, steps = [], [], itertools.count()
+
+    def note(asked):
+        if asked.path.endswith("/alias"):
+            (views if asked.method == "GET" else moves).append(asked.forward())
+
+    def as_the_loser(asked):
+        """It has read the alias before the winner moved it, and is cut off after its own move."""
+        if len(moves) == 2:
+            return gateways.Reply(403, {})
+        note(asked)
+        return views[0] if asked.method == "GET" and asked.path.endswith("/alias") else None
+
+    def as_the_winner(asked):
+        if moves and next(steps) == step:
+            gateway.rule = as_the_loser
+            with contextlib.suppress(Exception):
+                promote(loser, its_task, **through)
+            gateway.rule = lambda asked: None
+        else:
+            note(asked)
+
+    with gateways.before(mlflow, monkeypatch) as gateway:
+        gateway.rule, through = as_the_winner, {"mlflow_conn_id": gateway.server.conn_id, **to}
+        assert promote(best, **through)["id"] == best["training_id"]
+        assert len(moves) == 2
+        with pytest.raises(Skipped):
+            promote(loser, its_task, **through)
 
     assert pairs(mlflow.champion(to["name"]), "tags")["mltrain.id"] == best["training_id"]
